@@ -1,0 +1,1 @@
+"""Covey: cooperative multi-agent reinforcement learning."""

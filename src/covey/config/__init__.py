@@ -1,0 +1,1 @@
+"""Typed settings, presets and the task catalogue. Nothing here imports JAX."""

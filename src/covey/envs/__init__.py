@@ -1,0 +1,1 @@
+"""The environment interface, the compiled task families and the adapters."""

@@ -1,0 +1,72 @@
+"""Step a batch of compiled environments, starting a new episode wherever one has ended."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from covey.envs.base import Env, EnvPool
+from covey.types import Array, Observation, Outcome
+
+
+def select(flags: Array, where_true: Any, where_false: Any) -> Any:
+    """Choose between two pytrees by flags on their leading axes."""
+
+    def choose(first: Array, second: Array) -> Array:
+        extra_axes = (1,) * (second.ndim - flags.ndim)
+        return jnp.where(flags.reshape(flags.shape + extra_axes), first, second)
+
+    return jax.tree.map(choose, where_true, where_false)
+
+
+def advance(
+    env: Env, states: Any, ended: Array, actions: Array, keys: Array
+) -> tuple[Any, Observation, Outcome]:
+    """One slot of the timeline: reset the environments flagged `ended` and step the others."""
+    stepped, outcome = env.step_batch(states, actions, keys)
+    states = jax.lax.cond(
+        ended.any(), lambda: select(ended, env.reset_batch(keys), stepped), lambda: stepped
+    )
+    outcome = select(ended, jax.tree.map(jnp.zeros_like, outcome), outcome)
+    return states, env.observe_batch(states), outcome
+
+
+@lru_cache(maxsize=16)
+def _compile(env: Env) -> tuple[Any, Any]:
+    def split(keys: Array) -> Array:
+        return jax.vmap(jax.random.split, out_axes=1)(keys)
+
+    def reset(seeds: Array) -> tuple[Any, Observation]:
+        keys, now = split(jax.vmap(jax.random.key)(seeds))
+        states = env.reset_batch(now)
+        return (states, jnp.zeros(len(seeds), bool), keys), env.observe_batch(states)
+
+    def step(carry: Any, actions: Array) -> tuple[Any, tuple[Observation, Outcome]]:
+        states, ended, keys = carry
+        keys, now = split(keys)
+        states, observation, outcome = advance(env, states, ended, actions, now)
+        return (states, outcome.terminated | outcome.truncated, keys), (observation, outcome)
+
+    return jax.jit(reset), jax.jit(step)
+
+
+class CompiledPool(EnvPool):
+    """A compiled environment stepped from Python, for scripted agents, pictures and wrappers."""
+
+    def __init__(self, env: Env, size: int) -> None:
+        self.env, self.spec, self.size = env, env.spec, size
+        self._reset, self._step = _compile(env)
+
+    def reset(self, seeds: Sequence[int]) -> Observation:
+        self._carry, observation = self._reset(np.array([s % 2**32 for s in seeds], np.uint32))
+        return jax.tree.map(np.array, observation)
+
+    def step(self, actions: np.ndarray) -> tuple[Observation, Outcome]:
+        self._carry, result = self._step(self._carry, actions)
+        return jax.tree.map(np.array, result)
+
+    def render(self) -> np.ndarray:
+        return self.env.render(jax.device_get(jax.tree.map(lambda x: x[0], self._carry[0])))

@@ -1,0 +1,1 @@
+"""The actor-critic and Q learners, and the parts that plug into them."""

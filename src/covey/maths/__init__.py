@@ -1,0 +1,1 @@
+"""Returns, distributions, statistics and schedules, as pure functions."""

@@ -1,0 +1,1 @@
+"""Dense, recurrent and convolutional networks, and parameter sharing."""

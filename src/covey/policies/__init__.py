@@ -1,0 +1,1 @@
+"""How agents choose actions, in training and once deployed."""

@@ -1,0 +1,1 @@
+"""Rollouts, the compiled training program, evaluation and devices."""
