@@ -1,0 +1,131 @@
+"""What the particle tasks share: their state, their motion and their array layout.
+
+The rules are written for a batch with the environment axis *last*. Every other axis is a few
+entries long, and a CPU vectorises only along the innermost one.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from covey.config.tasks.mpe import ParticleOptions
+from covey.envs.base import Env
+from covey.spaces import Box, Discrete
+from covey.types import AgentSpec, Array, Observation, Outcome, TeamSpec
+
+TIME_STEP = 0.1
+DAMPING = 0.25
+THRUST = 5.0
+MOVES = 5  # stay, left, right, down, up
+_BACKWARDS = np.array([[1], [3]], np.int32)  # the moves towards lower x and lower y
+
+
+class World(NamedTuple):
+    position: Array
+    """[agent, 2]"""
+    velocity: Array
+    """[agent, 2]"""
+    landmarks: Array
+    """[landmark, 2]"""
+    steps: Array
+    goals: Array | None = None
+    """[speaker]: the landmark to which each speaker must guide its listener."""
+    speech: Array | None = None
+    """[speaker, word]: what each speaker said on the last step."""
+
+
+class ParticleEnv(Env):
+    """A task gives `_step` and `_observe`, whose arrays have the environment axis last."""
+
+    n_landmarks: int
+    n_speakers = 0
+    n_words = 0
+
+    def __init__(self, options: ParticleOptions, sizes: dict[str, tuple[int, int]]) -> None:
+        """`sizes` has the lengths of each agent's observation and action."""
+        self.continuous, self.max_cycles = options.continuous_actions, options.max_cycles
+        agents = tuple(
+            AgentSpec(name, Box((seen,)), Box((n,), 0.0, 1.0) if self.continuous else Discrete(n))
+            for name, (seen, n) in sizes.items()
+        )
+        self.spec = TeamSpec(agents, max_steps=self.max_cycles)
+
+    @abstractmethod
+    def _step(self, world: World, actions: Array) -> tuple[World, Outcome]: ...
+
+    @abstractmethod
+    def _observe(self, world: World) -> Array:
+        """[agent, vector_size, environment]"""
+
+    def _thrust(self, actions: Array) -> Array:
+        """The force [agent, 2, environment] that each agent's move puts on it."""
+        if self.continuous:
+            return THRUST * (actions[:, 2:MOVES:2] - actions[:, 1:MOVES:2])
+        moves = actions[:, None]
+        return THRUST * ((moves == _BACKWARDS + 1).astype(jnp.float32) - (moves == _BACKWARDS))
+
+    def _outcome(self, world: World, rewards: Array) -> Outcome:
+        out_of_time = world.steps >= self.max_cycles
+        return Outcome(rewards, jnp.zeros_like(out_of_time), out_of_time, {})
+
+    def reset(self, key: Array) -> World:
+        n_agents = self.spec.n_agents
+        # One draw serves places and goals, because each costs compile time.
+        draws = jax.random.uniform(key, (n_agents + self.n_landmarks + self.n_speakers, 2))
+        agents, landmarks, goals = jnp.split(draws, [n_agents, n_agents + self.n_landmarks])
+        world = World(2 * agents - 1, jnp.zeros_like(agents), 2 * landmarks - 1, jnp.int32(0))
+        if not self.n_speakers:
+            return world
+        return world._replace(
+            goals=(goals[:, 0] * self.n_landmarks).astype(jnp.int32),
+            speech=jnp.zeros((self.n_speakers, self.n_words), draws.dtype),
+        )
+
+    def step_batch(self, states: World, actions: Array, keys: Array) -> tuple[World, Outcome]:
+        return _environments_last(self._step, states, actions)
+
+    def observe_batch(self, states: World) -> Observation:
+        return Observation(_environments_last(self._observe, states))
+
+    def step(self, state: World, actions: Array, key: Array) -> tuple[World, Outcome]:
+        return _as_batch_of_one(self._step, state, actions)
+
+    def observe(self, state: World) -> Observation:
+        return Observation(_as_batch_of_one(self._observe, state))
+
+
+def _environments_last(function: Callable[..., Any], *arguments: Any) -> Any:
+    result = function(*jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), arguments))
+    return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), result)
+
+
+def _as_batch_of_one(function: Callable[..., Any], *arguments: Any) -> Any:
+    result = function(*jax.tree.map(lambda x: jnp.asarray(x)[..., None], arguments))
+    return jax.tree.map(lambda x: x[..., 0], result)
+
+
+def move(world: World, force: Array) -> World:
+    """One time step. A force changes the velocity now, and so the position a step later."""
+    return world._replace(
+        position=world.position + world.velocity * TIME_STEP,
+        velocity=world.velocity * (1 - DAMPING) + force * TIME_STEP,
+        steps=world.steps + 1,
+    )
+
+
+def offsets(targets: Array, origins: Array) -> Array:
+    """[origin, target, 2, environment]: where each target lies, seen from each origin."""
+    return targets - origins[:, None]
+
+
+def squared_length(vectors: Array) -> Array:
+    return vectors[..., 0, :] ** 2 + vectors[..., 1, :] ** 2
+
+
+def join(*parts: Array) -> Array:
+    """Lay [agent, ..., environment] arrays end to end, as one vector for each agent."""
+    return jnp.concatenate([jax.lax.collapse(part, 1, -1) for part in parts], axis=1)
