@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from covey.config.tasks.mpe import ParticleOptions, ReferenceOptions
+from covey.envs.mpe.picture import GREY, LANDMARK_COLOURS, Scene
 from covey.envs.mpe.world import MOVES, ParticleEnv, World, join, move, offsets, squared_length
 from covey.types import Array, Outcome
 
@@ -33,6 +34,18 @@ class SpeechEnv(ParticleEnv):
         if self.continuous:
             return words[:, : self.n_words]
         return jax.nn.one_hot(words, self.n_words, axis=1, dtype=jnp.float32)
+
+    def render(self, state: World) -> np.ndarray:
+        """A listener has the colour of its goal, and a speaker shows its loudest word."""
+        assert state.goals is not None and state.speech is not None
+        scene = Scene(state, self.max_cycles)
+        colours = {1 - speaker: LANDMARK_COLOURS[goal] for speaker, goal in enumerate(state.goals)}
+        words = {at: str(said.argmax()) for at, said in enumerate(state.speech) if said.any()}
+        for at, position in enumerate(state.position):
+            scene.agent(position, state.velocity[at], 0.1, colours.get(at, GREY), words.get(at, ""))
+        for landmark, colour in zip(state.landmarks, LANDMARK_COLOURS, strict=True):
+            scene.landmark(landmark, colour, filled=True)
+        return scene.pixels()
 
 
 class SpeakerListener(SpeechEnv):

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from covey.config.tasks.mpe import SpreadOptions
+from covey.envs.mpe.picture import AGENT_COLOURS, INK, Scene
 from covey.envs.mpe.world import MOVES, ParticleEnv, World, join, move, offsets, squared_length
 from covey.types import Array, Outcome
 
@@ -12,6 +13,7 @@ AGENT_RADIUS = 0.15
 COVERING_DISTANCE = 0.1
 CONTACT_STIFFNESS = 100.0
 CONTACT_SOFTNESS = 1e-3
+SAME_POINT = 1e-6  # closer than this, float32 cannot tell the direction
 
 
 class Spread(ParticleEnv):
@@ -42,6 +44,16 @@ class Spread(ParticleEnv):
         landmarks = offsets(world.landmarks, position)
         return join(world.velocity, position, landmarks, teammates, silence)
 
+    def render(self, state: World) -> np.ndarray:
+        scene = Scene(state, self.max_cycles)
+        gaps = np.linalg.norm(offsets(state.landmarks, state.position), axis=-1).min(axis=0)
+        for index, position in enumerate(state.position):
+            colour = AGENT_COLOURS[index % len(AGENT_COLOURS)]
+            scene.agent(position, state.velocity[index], AGENT_RADIUS, colour)
+        for landmark, gap in zip(state.landmarks, gaps, strict=True):
+            scene.landmark(landmark, INK, filled=gap < COVERING_DISTANCE)
+        return scene.pixels()
+
 
 def _distance_to_nearest_agent(world: World) -> Array:
     """[landmark, environment]"""
@@ -52,7 +64,20 @@ def _contact_force(position: Array) -> Array:
     """Overlapping agents push each other apart, by a softened measure of the overlap."""
     away = offsets(position, position)
     distance = jnp.sqrt(squared_length(away))
-    overlap = CONTACT_SOFTNESS * jax.nn.softplus((2 * AGENT_RADIUS - distance) / CONTACT_SOFTNESS)
-    # At distance 0, which includes an agent and itself, `away` is 0 and so is the force.
-    push = CONTACT_STIFFNESS * overlap / jnp.maximum(distance, 1e-18)
-    return (away * push[:, :, None]).sum(axis=0)
+    overlap = CONTACT_SOFTNESS * _softplus((2 * AGENT_RADIUS - distance) / CONTACT_SOFTNESS)
+    # Agents at one point, such as an agent and itself, have no direction in which to push.
+    push = jnp.where(distance > SAME_POINT, CONTACT_STIFFNESS * overlap / distance, 0)
+    # XLA gives a plain sum of products to a CPU library that is several times slower at these
+    # sizes. It compiles a sum of two arrays at once itself.
+    totals = jax.lax.reduce(
+        (away[:, :, 0] * push, away[:, :, 1] * push),
+        (np.zeros((), push.dtype),) * 2,
+        lambda first, second: (first[0] + second[0], first[1] + second[1]),
+        dimensions=[0],
+    )
+    return jnp.stack(totals, axis=1)
+
+
+def _softplus(x: Array) -> Array:
+    """Cheaper than JAX's, which keeps digits near 0 that no force here can show."""
+    return jnp.maximum(x, 0) + jnp.log(1 + jnp.exp(-jnp.minimum(jnp.abs(x), 30)))
