@@ -60,9 +60,11 @@ class MatrixOptions(Model):
     def _read_table(cls, table: Any) -> tuple[Any, ...]:
         shape, entries = _flatten(table)
         for entry in entries:
-            if isinstance(entry, bool) or not isinstance(entry, int | float | np.number):
+            if isinstance(entry, bool) or not isinstance(
+                entry, int | float | np.integer | np.floating
+            ):
                 raise ValueError(f"every payoff must be a number, but one is {entry!r:.40}")
-            if not abs(entry) <= LARGEST_PAYOFF:
+            if not -LARGEST_PAYOFF <= entry <= LARGEST_PAYOFF:
                 raise ValueError(
                     f"every payoff must be finite and within ±{LARGEST_PAYOFF:g}, "
                     f"but one is {entry!r:.40}"

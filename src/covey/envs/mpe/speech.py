@@ -22,7 +22,7 @@ class SpeechEnv(ParticleEnv):
         return jax.nn.one_hot(world.goals, self.n_landmarks, axis=1, dtype=bool)
 
     def _goal_colour(self, world: World) -> Array:
-        return jnp.where(self._is_goal(world), *np.float32(self.colour_levels))
+        return jnp.where(self._is_goal(world), *np.array(self.colour_levels, np.float32))
 
     def _squared_miss(self, world: World) -> Array:
         """[speaker, environment]: how far each speaker's listener is from its goal, squared."""
