@@ -22,10 +22,12 @@ def encode_observation(
         value = _look_up(observation, path, leaf, xp)
         if not isinstance(leaf, Box):
             for choice, chosen in zip(choices(leaf), value.reshape(-1), strict=True):
-                if xp is np and not choice.start <= chosen < choice.start + choice.n:
+                if xp is np and chosen.item() - choice.start not in range(choice.n):
                     raise ValueError(f"{_describe(path)} is {chosen}, outside its space")
-                pieces.append(xp.arange(choice.n) == chosen - choice.start)
+                pieces.append(xp.arange(choice.start, choice.start + choice.n) == chosen)
         elif leaf.image_shape:
+            if xp is np and leaf.dtype == "uint8" != value.dtype and not _fits_bytes(value):
+                raise ValueError(f"{_describe(path)} must hold whole numbers from 0 to 255")
             images.append(_as_image(spec, leaf, value, xp))
         else:
             pieces.append(value.reshape(-1))
@@ -36,6 +38,10 @@ def encode_observation(
     spare_channels = spec.image_shape[2] - sum(image.shape[2] for image in images)
     images.append(xp.zeros((*spec.image_shape[:2], spare_channels), spec.image_dtype))
     return vector, xp.concatenate(images, axis=2)
+
+
+def _fits_bytes(value: np.ndarray) -> bool:
+    return bool((value == np.rint(value.clip(0, 255))).all())
 
 
 def _describe(path: tuple[str | int, ...]) -> str:
@@ -119,6 +125,11 @@ def decode_mask(spec: TeamSpec, index: int, mask: Array) -> np.ndarray:
     assert not isinstance(space, Box)
     size = sum(choice.n for choice in choices(space))
     return np.asarray(mask)[spec.action_slots[index]][:size].astype(np.int8)
+
+
+def action_shape(spec: TeamSpec) -> tuple[int, ...]:
+    """The shape of the team's joint action."""
+    return spec.action_slots.shape[: 1 if spec.action_kind == "discrete" else 2]
 
 
 def decode_action(spec: TeamSpec, index: int, action: Array, xp: Any = np) -> Any:

@@ -98,16 +98,19 @@ def choices(space: Discrete | MultiDiscrete) -> tuple[Discrete, ...]:
     return (space,) if isinstance(space, Discrete) else space.parts
 
 
+def compact_bound(values: np.ndarray) -> float | tuple[float, ...]:
+    """An array of bounds as a `Box` holds it."""
+    flat = values.astype(float).ravel()
+    return float(flat[0]) if len(np.unique(flat)) == 1 else tuple(flat.tolist())
+
+
 def from_gymnasium(space: Any) -> Space:
     from gymnasium import spaces
 
-    def bound(values: np.ndarray) -> float | tuple[float, ...]:
-        flat = values.astype(float).ravel()
-        return float(flat[0]) if len(np.unique(flat)) == 1 else tuple(flat.tolist())
-
     match space:
         case spaces.Box():
-            return Box(space.shape, bound(space.low), bound(space.high), str(space.dtype))
+            low, high = compact_bound(space.low), compact_bound(space.high)
+            return Box(space.shape, low, high, str(space.dtype))
         case spaces.Discrete():
             return Discrete(int(space.n), int(space.start))
         case spaces.MultiDiscrete():

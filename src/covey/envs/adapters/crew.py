@@ -1,0 +1,181 @@
+"""Worker processes, as their parent sees them. All of a task's pools share one crew."""
+
+import contextlib
+import itertools
+import mmap
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import weakref
+from multiprocessing import Pipe
+from multiprocessing.reduction import send_handle
+from typing import Any
+
+import numpy as np
+
+from covey.envs.adapters.guard import hang_message
+from covey.envs.adapters.recipe import Recipe
+from covey.errors import CoveyError, TaskError
+
+POLL_SECONDS = 0.25
+GRACE_SECONDS = 1.0
+"""How long past the limit a worker has to report a hang itself, with a better traceback."""
+START_SECONDS = 120.0
+
+# A fresh interpreter that runs this, unlike multiprocessing's, never re-runs the user's script.
+_PROGRAM = (
+    "import sys; numbers, sys.path[:], sys.argv[1:] = sys.argv[1:5], sys.argv[5:], []; "
+    "from covey.envs.adapters.worker import main; main(*map(int, numbers))"
+)
+_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
+
+
+class Worker:
+    def __init__(self) -> None:
+        self.connection, theirs = Pipe()
+        their_lifeline, self.lifeline = Pipe(duplex=False)
+        self.crash_log = tempfile.TemporaryFile()  # noqa: SIM115
+        shared = [file.fileno() for file in (theirs, their_lifeline, self.crash_log)]
+        with theirs, their_lifeline:
+            self.process = subprocess.Popen(
+                [sys.executable, "-Puc", _PROGRAM, *map(str, [os.getpid(), *shared, *sys.path])],
+                pass_fds=shared,
+                stdin=subprocess.DEVNULL,
+                env=_ONE_THREAD | {"PYGAME_HIDE_SUPPORT_PROMPT": "1"} | dict(os.environ),
+                start_new_session=True,  # out of reach of the terminal's Ctrl-C
+            )
+        self.poller = select.poll()
+        self.poller.register(self.connection, select.POLLIN)
+
+    def last_words(self) -> str:
+        self.crash_log.seek(0)
+        text = self.crash_log.read().decode(errors="replace").strip()
+        return f"\n\n{text}" if text else ""
+
+    def cause_of_death(self) -> str:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(GRACE_SECONDS)
+        code = self.process.returncode or 0
+        cause = f"signal {-code}: {signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
+        return f"its process died ({cause}){self.last_words()}"
+
+    def stop(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        for file in (self.connection, self.lifeline, self.crash_log):
+            file.close()
+
+
+def _stop_all(workers: list[Worker], owner: int) -> None:
+    while workers and os.getpid() == owner:
+        workers.pop().stop()
+
+
+class Crew:
+    def __init__(self) -> None:
+        self.workers: list[Worker] = []
+        self.open_pools: set[int] = set()
+        self.numbers = itertools.count()
+        weakref.finalize(self, _stop_all, self.workers, os.getpid())
+
+    def hire(self, count: int) -> list[Worker]:
+        while len(self.workers) < count:
+            self.workers.append(Worker())
+        return self.workers[:count]
+
+    def stop(self) -> None:
+        self.open_pools.clear()
+        _stop_all(self.workers, os.getpid())
+
+
+class RemoteGroups:
+    """One pool's environments, spread over workers that write to rows in shared memory."""
+
+    def __init__(
+        self, crew: Crew, recipe: Recipe, pickled: bytes, size: int, workers: int, render: bool
+    ) -> None:
+        self.crew, self.recipe, self.number = crew, recipe, next(crew.numbers)
+        edges = [size * index // workers for index in range(workers + 1)]
+        ranges = itertools.starmap(range, itertools.pairwise(edges))
+        self.shares = list(zip(crew.hire(workers), ranges, strict=True))
+        crew.open_pools.add(self.number)
+        row_type = recipe.row_type()
+        with _shared_file() as memory:
+            memory.truncate(size * row_type.itemsize)
+            self.rows = np.frombuffer(mmap.mmap(memory.fileno(), 0), row_type)
+            # No reply is awaited, so the workers start up while the caller compiles.
+            for worker, indices in self.shares:
+                with contextlib.suppress(ConnectionError):  # the first call reports a death
+                    arguments = recipe.name, pickled, indices, render
+                    worker.connection.send((self.number, "open", arguments))
+                    send_handle(worker.connection, memory.fileno(), worker.process.pid)
+
+    def reset(self, seeds: list[int]) -> None:
+        self._call(self.shares, "reset", seeds)
+
+    def step(self) -> None:
+        self._call(self.shares, "step")
+
+    def render(self) -> np.ndarray:
+        picture: np.ndarray = self._call(self.shares[:1], "render")[0]
+        return picture
+
+    def close(self) -> None:
+        if self.number in self.crew.open_pools:
+            with contextlib.suppress(CoveyError):
+                self._call(self.shares, "close")
+            self.crew.open_pools.discard(self.number)
+            if not self.crew.open_pools:
+                self.crew.stop()
+
+    def _call(self, shares: list[tuple[Worker, range]], command: str, *arguments: Any) -> list[Any]:
+        if self.number not in self.crew.open_pools:
+            raise TaskError(f"{self.recipe.name}: its workers were stopped by an earlier failure")
+        message = pickle.dumps((self.number, command, arguments))
+        try:
+            for worker, _ in shares:
+                with contextlib.suppress(ConnectionError):  # waiting for it reports a death
+                    worker.connection.send_bytes(message)
+            replies = [self._reply(*share) for share in shares]
+        except BaseException:
+            self.crew.stop()  # replies are outstanding, so no worker can be used again
+            raise
+        for reply in replies:
+            if isinstance(reply, CoveyError):
+                raise reply
+        return replies
+
+    def _reply(self, worker: Worker, indices: range) -> Any:
+        last_sign = time.monotonic()
+        while not worker.poller.poll(1000 * POLL_SECONDS):
+            if worker.process.poll() is not None:
+                raise self._failure(indices, worker.cause_of_death())
+            busy_since = self.rows["busy_since"][indices].max()
+            last_sign = busy_since or last_sign
+            allowance = self.recipe.timeout + (GRACE_SECONDS if busy_since else START_SECONDS)
+            if time.monotonic() > last_sign + allowance:
+                worker.process.send_signal(signal.SIGUSR1)  # makes it write its stack
+                time.sleep(POLL_SECONDS)
+                raise self._failure(
+                    indices, hang_message(self.recipe.timeout) + worker.last_words()
+                )
+        try:
+            return pickle.loads(worker.connection.recv_bytes())
+        except (EOFError, ConnectionError):
+            raise self._failure(indices, worker.cause_of_death()) from None
+
+    def _failure(self, indices: range, reason: str) -> TaskError:
+        index = indices[int(self.rows["busy_since"][indices].argmax())]
+        return TaskError(f"{self.recipe.place(index, self.rows[index])}: {reason}")
+
+
+def _shared_file() -> Any:
+    if sys.platform == "linux":
+        return open(os.memfd_create("covey"), "r+b")
+    return tempfile.TemporaryFile()

@@ -1,0 +1,193 @@
+"""The copies of an environment that one process runs, one after the other."""
+
+import contextlib
+import random
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from covey.encoding import decode_action
+from covey.envs.adapters.dialects import Dialect, speak
+from covey.envs.adapters.guard import EXTRA_BUILD_SECONDS, Guard
+from covey.envs.adapters.recipe import Recipe
+from covey.envs.adapters.rows import RowWriter, fields
+from covey.errors import TaskError
+from covey.spaces import Discrete
+
+
+class GlobalGenerators:
+    """A state of `random` and `numpy.random` that takes its turn at being the global one."""
+
+    def __init__(self, seed: int | None = None) -> None:
+        if seed is None:
+            self.python, self.numpy = random.getstate(), np.random.get_bit_generator()
+        else:
+            self.python, self.numpy = random.Random(seed).getstate(), np.random.MT19937(seed)
+
+    def install(self) -> None:
+        random.setstate(self.python)
+        np.random.set_bit_generator(self.numpy)
+
+    def keep(self) -> None:
+        self.python = random.getstate()
+
+
+@contextlib.contextmanager
+def callers_generators_kept() -> Iterator[None]:
+    callers = GlobalGenerators()
+    try:
+        yield
+    finally:
+        callers.install()
+
+
+class Copy:
+    """One environment on the timeline of `covey.envs.base`."""
+
+    def __init__(self, recipe: Recipe, row: dict[str, np.ndarray], render: bool) -> None:
+        self.recipe, self.row, self.render = recipe, row, render
+        self.dialect: Dialect | None = None
+        spaces = [agent.action_space for agent in recipe.spec.agents]
+        self.plain_actions = all(isinstance(s, Discrete) and s.start == 0 for s in spaces)
+        self.generators = GlobalGenerators()
+
+    def build(self, seed: int) -> None:
+        self.row["episode"][...], self.row["step"][...] = 1, 0
+        if self.recipe.rebuilds:
+            self.close()
+        if self.dialect is None:
+            self.dialect = speak(self.recipe.builder(seed, self.render))
+            if tuple(map(str, self.dialect.agents)) != self.recipe.spec.names:
+                raise TaskError(f"its agents {self.dialect.agents} differ from the first copy's")
+            self.writer = RowWriter(self.recipe, self.dialect, self.row)
+
+    def start(self, seed: int) -> None:
+        # Every episode gets a seed, since many environments reseed themselves from None.
+        self.later_seeds = random.Random(f"episodes {seed}")
+        self.episode = 0
+        self._reset(seed)
+
+    def _reset(self, seed: int) -> None:
+        row, dialect = self.row, self.writer.dialect
+        self.episode, self.steps, self.ended = self.episode + 1, 0, False
+        row["episode"][...] = self.episode
+        for name in ("step", "rewards", "info", "terminated", "truncated"):
+            row[name][...] = 0
+        observations, info = dialect.reset(seed)
+        self.alive = self._known(dialect.present(observations))
+        if not self.alive and dialect.agents_leave:
+            raise TaskError("no agent is alive; reset() must fill `agents`")
+        self.writer.observations(observations, info, self.alive, ended=False)
+
+    def _known(self, agents: Collection[Any]) -> set[Any]:
+        known = set(agents)
+        if strangers := known.difference(self.writer.index_of):
+            raise TaskError(f"agent {strangers.pop()!r} is not among the possible agents")
+        return known
+
+    def _actions(self) -> dict[Any, Any]:
+        row, dialect, spec = self.row, self.writer.dialect, self.recipe.spec
+        actions = row["actions"]
+        everyone = len(self.alive) == spec.n_agents
+        if not everyone and not dialect.agents_leave:  # it expects something from the dead too
+            actions[~row["alive"]] = 0
+        if self.plain_actions:
+            values = actions.tolist()
+        else:
+            values = [decode_action(spec, index, action) for index, action in enumerate(actions)]
+        pairs = zip(dialect.agents, values, strict=True)
+        if everyone or not dialect.agents_leave:
+            return dict(pairs)
+        return {agent: action for agent, action in pairs if agent in self.alive}
+
+    def advance(self) -> None:
+        if self.ended:
+            return self._reset(self.later_seeds.getrandbits(31))
+        row, writer, dialect = self.row, self.writer, self.writer.dialect
+        row["step"][...] = self.steps = self.steps + 1
+        observations, rewards, terminated, truncated, info = dialect.step(self._actions())
+        terminated = dialect.flagged(terminated, "terminated flags")
+        truncated = dialect.flagged(truncated, "truncated flags")
+        alive = self._known(dialect.present(observations))
+        if dialect.agents_leave:
+            if alive != self.alive:
+                alive = {agent for agent in alive if agent in self.alive or agent in observations}
+            alive.difference_update(terminated, truncated)
+            self.ended = not alive
+        elif terminated or truncated:
+            self.ended = {*terminated, *truncated}.issuperset(dialect.agents)
+        if self.ended:
+            acting = self.alive if dialect.agents_leave else set(dialect.agents)
+            cut_off = acting.intersection(truncated).difference(terminated)
+            row["truncated" if cut_off else "terminated"][...] = True
+            alive = cut_off if dialect.agents_leave else alive & cut_off
+            if not self.recipe.has_alive:
+                alive = acting
+        self.alive = alive
+        writer.rewards(rewards)
+        writer.observations(observations, info, alive, self.ended)
+        if self.recipe.info_keys:
+            writer.info(info)
+
+    def close(self) -> None:
+        dialect, self.dialect = self.dialect, None
+        if dialect:
+            dialect.close()
+
+
+class Group:
+    """Runs the environments `indices`, whose inputs and results are those rows of `rows`."""
+
+    def __init__(self, recipe: Recipe, rows: np.ndarray, indices: range, render: bool) -> None:
+        self.recipe, self.current = recipe, indices[0]
+        self.copies = {index: Copy(recipe, fields(rows, index), render) for index in indices}
+        self.guard = Guard(recipe.timeout, lambda: recipe.place(self.current, rows[self.current]))
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self._seed_generators(seeds)
+        self._each(lambda copy: copy.build(seeds[self.current]), EXTRA_BUILD_SECONDS)
+        if not self.recipe.rebuilds:  # the same draws, whether or not a copy was just built
+            self._seed_generators(seeds)
+        self._each(lambda copy: copy.start(seeds[self.current]))
+
+    def _seed_generators(self, seeds: Sequence[int]) -> None:
+        if self.recipe.seeds_globals:
+            for index, copy in self.copies.items():
+                copy.generators = GlobalGenerators(seeds[index])
+
+    def step(self) -> None:
+        self._each(Copy.advance)
+
+    def _each(self, work: Callable[[Copy], None], extra_seconds: float = 0.0) -> None:
+        seeded = self.recipe.seeds_globals
+        with callers_generators_kept() if seeded else contextlib.nullcontext(), self.guard:
+            for index, copy in self.copies.items():
+                self.current, clock = index, copy.row["busy_since"]
+                clock[...] = self.guard.restart(extra_seconds)
+                if seeded:
+                    copy.generators.install()
+                work(copy)
+                if seeded:
+                    copy.generators.keep()
+                clock[...] = 0
+
+    def render(self) -> np.ndarray:
+        self.current = min(self.copies)
+        with callers_generators_kept(), self.guard:
+            GlobalGenerators(0).install()  # drawing must not change an episode
+            try:
+                picture = np.asarray(self.copies[self.current].writer.dialect.render())
+            except NotImplementedError:
+                raise TaskError("it has no render method, so it cannot be drawn") from None
+            if picture.ndim != 3 or picture.shape[2] not in (3, 4):
+                raise TaskError("render() gave no [height, width, 3] picture in mode rgb_array")
+        if picture.dtype.kind == "f" and picture.max() <= 1:
+            picture = np.rint(picture * 255)
+        return picture[..., :3].astype(np.uint8)
+
+    def close(self) -> None:
+        for copy in self.copies.values():
+            # A failure to close must not hide the error that led here, or cost a finished run.
+            with contextlib.suppress(TaskError), Guard(min(self.recipe.timeout, 5), str):
+                copy.close()

@@ -1,0 +1,178 @@
+"""A JaxMARL environment as a compiled Covey one."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from covey.encoding import decode_action, encode_mask, encode_observation
+from covey.envs.adapters.compiled import blank_actions
+from covey.envs.adapters.dialects import descends_from
+from covey.envs.adapters.sources import option_names
+from covey.envs.base import Env
+from covey.errors import TaskError, unknown
+from covey.spaces import Box, Composite, Discrete, MultiDiscrete, Space, compact_bound
+from covey.types import AgentSpec, Array, Observation, Outcome, TeamSpec
+
+
+class State(NamedTuple):
+    inner: Any
+    observation: Observation
+    """Kept, since not every JaxMARL environment can compute it again from its state."""
+    steps: Array
+
+
+def check_options(env: Any, env_args: Mapping[str, Any]) -> None:
+    """Refuse unknown options, which JaxMARL's constructors swallow in **kwargs."""
+    classes = [*type(env).__mro__, *type(getattr(env, "_env", None)).__mro__]
+    constructors = [vars(cls).get("__init__") for cls in classes]
+    known = {*option_names(*constructors), *["map_name"] * hasattr(env, "num_allies")} - {"self"}
+    looked_up = [getattr(getattr(c, "__code__", None), "co_consts", ()) for c in constructors]
+    for key in env_args:
+        if key not in known and not any(key in constants for constants in looked_up):
+            raise unknown("task option", key, known)
+
+
+def _convert(space: Any) -> Space:
+    match type(space).__name__:
+        case "Box":
+            shape = tuple(map(int, np.atleast_1d(space.shape)))
+            low, high = (compact_bound(np.broadcast_to(b, shape)) for b in (space.low, space.high))
+            return Box(shape, low, high, str(np.dtype(space.dtype)))
+        case "Discrete":
+            return Discrete(int(space.n))
+        case "MultiDiscrete":
+            sizes = space.num_categories.tolist()
+            return MultiDiscrete(tuple(map(Discrete, sizes)), (len(sizes),))
+        case "Dict":
+            return Composite(tuple(map(_convert, space.spaces.values())), tuple(space.spaces))
+        case "Tuple":
+            return Composite(tuple(map(_convert, space.spaces)))
+    raise TaskError(f"the space {space!r} is not supported")
+
+
+def _observation_space(declared: Any, sample: Any) -> Space:
+    """Several JaxMARL tasks declare shapes that they do not return, so the sample decides."""
+    if isinstance(sample, dict):
+        parts = getattr(declared, "spaces", {})
+        spaces = [_observation_space(parts.get(key), part) for key, part in sample.items()]
+        return Composite(tuple(spaces), tuple(sample))
+    space = None if declared is None else _convert(declared)
+    if isinstance(sample, tuple | list) and space:
+        return space
+    if isinstance(space, Box | MultiDiscrete) and space.shape == sample.shape:
+        return space
+    return space if isinstance(space, Discrete) and sample.size == 1 else Box(sample.shape)
+
+
+class JaxMarlEnv(Env):
+    def __init__(self, env: Any, log_info: tuple[str, ...] = ()) -> None:
+        self.env, self.log_info = env, log_info
+        self.is_smax = descends_from(env, "SMAX") or descends_from(env, "EnemySMAX")
+        self.is_mpe = descends_from(env, "SimpleMPE")
+        self.time_limit = getattr(env, "max_steps", None)
+        key = jax.eval_shape(jax.random.key, 0)
+        sample, inner = jax.eval_shape(env.reset, key)
+        agents = []
+        for agent in env.agents:
+            actions = _convert(env.action_space(agent))
+            if isinstance(actions, Composite):
+                raise TaskError(f"agent {agent!r}: actions must be Discrete, MultiDiscrete or Box")
+            observed = _observation_space(env.observation_space(agent), sample[agent])
+            agents.append(AgentSpec(str(agent), observed, actions))
+        has_state = isinstance(sample, dict) and "world_state" in sample
+        self.spec = TeamSpec(
+            tuple(agents),
+            state_size=math.prod(sample["world_state"].shape) if has_state else 0,
+            # These two test their limit before they count the step.
+            max_steps=int(env.max_steps) + 1 if self.is_smax or self.is_mpe else None,
+        )
+        self.find_masks = self._mask_method(inner)
+        # A few tasks offer only `step`, which has already reset when it reports an end.
+        self.resets_itself = type(env).step_env.__qualname__ == "MultiAgentEnv.step_env"
+        # Their reset often leaves Python numbers where their step puts arrays of another type.
+        self.inner_types = jax.eval_shape(self._step, inner, blank_actions(self.spec), key)[1]
+
+    def _mask_method(self, inner: Any) -> Any:
+        for name in ("get_legal_moves", "get_avail_actions"):
+            if self.spec.action_kind != "box" and hasattr(self.env, name):
+                try:
+                    jax.eval_shape(getattr(self.env, name), inner)
+                except NotImplementedError:
+                    continue
+                return getattr(self.env, name)
+        return None
+
+    def _step(self, inner: Any, actions: Array, key: Array) -> Any:
+        by_agent = {
+            agent: decode_action(self.spec, index, actions[index], jnp)
+            for index, agent in enumerate(self.env.agents)
+        }
+        return (self.env.step if self.resets_itself else self.env.step_env)(key, inner, by_agent)
+
+    def _each(self, values: Any, dtype: Any) -> Array:
+        return jnp.stack([jnp.asarray(values[a], dtype).reshape(()) for a in self.env.agents])
+
+    def _state(self, observations: Any, inner: Any, alive: Array, steps: Array) -> State:
+        spec, agents = self.spec, list(enumerate(self.env.agents))
+
+        def for_the_living(rows: Any, otherwise: Any) -> Array:
+            stacked = jnp.stack(rows)
+            return jnp.where(alive.reshape(-1, *[1] * (stacked.ndim - 1)), stacked, otherwise)
+
+        rows = [encode_observation(spec, i, observations[agent], jnp) for i, agent in agents]
+        vectors, images = zip(*rows, strict=True)
+        mask = state = None
+        if self.find_masks:
+            masks = self.find_masks(inner)
+            own = [encode_mask(spec, i, masks[agent], jnp) for i, agent in agents]
+            mask = for_the_living(own, spec.action_slots)
+        if spec.state_size:
+            state = observations["world_state"].ravel().astype(jnp.float32)
+        image = for_the_living(images, 0) if spec.image_shape else None
+        observation = Observation(
+            for_the_living(vectors, 0), mask, None if self.is_mpe else alive, state, image
+        )
+        inner = jax.tree.map(
+            lambda leaf, like: jnp.asarray(leaf, like.dtype), inner, self.inner_types
+        )
+        return State(inner, observation, steps)
+
+    def reset(self, key: Array) -> State:
+        observations, inner = self.env.reset(key)
+        return self._state(observations, inner, jnp.ones(self.spec.n_agents, bool), jnp.int32(0))
+
+    def step(self, state: State, actions: Array, key: Array) -> tuple[State, Outcome]:
+        observations, inner, rewards, dones, infos = self._step(state.inner, actions, key)
+        steps, done = state.steps + 1, jnp.asarray(dones["__all__"], bool).reshape(())
+        info = self._info(infos)
+        alive = ~self._each(dones, bool)
+        if self.is_smax:
+            units = getattr(inner, "state", inner).unit_alive
+            allies, enemies = (side.any() for side in jnp.split(units, [self.env.num_allies]))
+            truncated = done & allies & enemies
+            info["won"] = (allies & ~enemies).astype(jnp.float32)
+        else:
+            # JaxMARL has one flag for both kinds of end, so the step count tells them apart.
+            timed = self.time_limit is not None and not self.resets_itself
+            truncated = done & (steps >= self.time_limit) if timed else jnp.zeros((), bool)
+            before = True if state.observation.alive is None else state.observation.alive
+            alive = jnp.where(truncated, before, alive)
+        outcome = Outcome(self._each(rewards, jnp.float32), done & ~truncated, truncated, info)
+        return self._state(observations, inner, alive, steps), outcome
+
+    def _info(self, infos: Mapping[str, Any]) -> dict[str, Array]:
+        info = {}
+        for name in self.log_info:
+            if name in infos:
+                means = [jnp.mean(leaf) for leaf in jax.tree.leaves(infos[name])]
+                info[name] = jnp.mean(jnp.array(means, jnp.float32))
+            elif not (name == "won" and self.is_smax):
+                raise unknown("log_info key", name, infos)
+        return info
+
+    def observe(self, state: State) -> Observation:
+        return state.observation

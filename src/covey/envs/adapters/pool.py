@@ -1,0 +1,80 @@
+"""A pool of Python environments, wherever they run."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from covey.envs.adapters.probing import faults
+from covey.envs.adapters.recipe import Recipe
+from covey.envs.base import EnvPool
+from covey.errors import TaskError
+from covey.types import Observation, Outcome
+
+
+class PythonPool(EnvPool):
+    """`groups` runs the environments, in this process or in workers, and fills `rows`."""
+
+    def __init__(
+        self, recipe: Recipe, groups: Any, rows: np.ndarray, on_close: Callable[[set[str]], None]
+    ) -> None:
+        self.recipe, self.spec, self.size = recipe, recipe.spec, len(rows)
+        self._groups, self._rows, self._on_close = groups, rows, on_close
+        self._columns = {name: rows[name] for name in rows.dtype.names or ()}
+        self._observed = [self._columns.get(name) for name in Observation._fields]
+        self._unseen_keys = set(recipe.info_keys)
+        self._started = self._stepped = self._closed = False
+
+    def reset(self, seeds: Sequence[int]) -> Observation:
+        if len(seeds) != self.size:
+            raise ValueError(f"{self.size} environments need as many seeds, not {len(seeds)}")
+        self._started = True
+        return self._run(self._groups.reset, [int(seed) % 2**32 for seed in seeds])[0]
+
+    def step(self, actions: np.ndarray) -> tuple[Observation, Outcome]:
+        if not self._started:
+            raise ValueError("reset the pool before stepping it")
+        target = self._columns["actions"]
+        if np.shape(actions) != target.shape:
+            raise ValueError(f"the actions have shape {np.shape(actions)}, not {target.shape}")
+        target[...] = actions
+        observation, outcome = self._run(self._groups.step)
+        self._stepped = True
+        for key in list(self._unseen_keys):
+            if not np.isnan(outcome.info[key][self._columns["step"] > 0]).all():
+                self._unseen_keys.remove(key)
+        return observation, outcome
+
+    def _run(self, work: Callable[..., None], *arguments: Any) -> tuple[Observation, Outcome]:
+        if self._closed:
+            raise TaskError(f"{self.recipe.name}: the pool is closed")
+        try:
+            work(*arguments)
+            columns = self._columns
+            observation = Observation(*(None if c is None else c.copy() for c in self._observed))
+            outcome = Outcome(
+                columns["rewards"].copy(),
+                columns["terminated"].copy(),
+                columns["truncated"].copy(),
+                {key: columns["info"][:, i].copy() for i, key in enumerate(self.recipe.info_keys)},
+            )
+            for index, fault in faults(self.spec, observation, outcome):
+                raise TaskError(f"{self.recipe.place(index, self._rows[index])}: {fault}")
+        except TaskError:
+            self._stepped = False
+            self.close()
+            raise
+        return observation, outcome
+
+    def render(self) -> np.ndarray:
+        if not self._started or self._closed:
+            raise ValueError("only a pool that is reset and still open can be drawn")
+        picture: np.ndarray = self._groups.render()
+        return picture
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._groups.close()
+            if self._stepped:
+                self._on_close(set(self.recipe.info_keys) - self._unseen_keys)

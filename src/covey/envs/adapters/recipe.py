@@ -1,0 +1,55 @@
+"""All that a process needs to run copies of one Python environment."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from covey.encoding import action_shape
+from covey.envs.adapters.sources import Builder
+from covey.types import TeamSpec
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    builder: Builder
+    spec: TeamSpec
+    timeout: float
+    info_keys: tuple[str, ...]
+    has_masks: bool
+    has_alive: bool
+    seeds_globals: bool
+    """Whether each copy gets its own `random` and `numpy.random` global state."""
+    rebuilds: bool
+    """Whether only a new copy is sure to repeat a seed's episodes."""
+
+    def row_type(self) -> np.dtype:
+        """One copy's record: its actions going in, and its results and progress coming out."""
+        spec, agents = self.spec, (self.spec.n_agents,)
+        slots = spec.action_slots.shape
+        fields: list[Any] = [
+            ("busy_since", "f8"),
+            ("episode", "i8"),
+            ("step", "i8"),
+            ("actions", "f4" if spec.action_kind == "box" else "i4", action_shape(spec)),
+            ("vector", "f4", (*agents, spec.vector_size)),
+            ("rewards", "f4", agents),
+            ("info", "f4", (len(self.info_keys),)),
+            ("terminated", "?"),
+            ("truncated", "?"),
+        ]
+        if self.has_masks:
+            fields.append(("action_mask", "?", slots))
+        if self.has_alive:
+            fields.append(("alive", "?", agents))
+        if spec.state_size:
+            fields.append(("state", "f4", (spec.state_size,)))
+        if spec.image_shape:
+            fields.append(("image", spec.image_dtype, (*agents, *spec.image_shape)))
+        return np.dtype(fields, align=True)
+
+    def place(self, index: int, row: Any) -> str:
+        """Where environment `index` stands, for error messages."""
+        moment = f"step {row['step']}" if row["step"] else "reset (step 0)"
+        return f"{self.name}, environment {index}, episode {row['episode']}, {moment}"

@@ -1,0 +1,192 @@
+"""From a task's name, class or factory to something that builds copies of the environment."""
+
+import argparse
+import contextlib
+import copy
+import importlib
+import inspect
+import io
+import os
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from covey.envs.adapters import OUTSIDE_FAMILIES
+from covey.envs.adapters.guard import Guard
+from covey.errors import SettingsError, unknown
+
+_CONFIG_NAMES = {"config", "configs", "env_config", "cfg", "args"}
+
+
+@dataclass(frozen=True)
+class Builder:
+    factory: Callable[..., Any]
+    env_args: dict[str, Any]
+    options: tuple[str, ...] = ()
+    """The options it is known to take, for suggestions."""
+    takes_config: bool = False
+    """Whether it is called with one namespace, as XuanCe does."""
+    package: str = ""
+    """The package named in the task, where no code of the user's stands in between."""
+
+    def __call__(self, seed: int, render: bool = False) -> Any:
+        options = copy.deepcopy(self.env_args) if _is_plain(self.env_args) else dict(self.env_args)
+        if self.takes_config:
+            options["env_seed"] = (int(options.get("env_seed") or 0) + seed) % 2**32
+            options.setdefault("render_mode", "rgb_array")
+            return self.factory(argparse.Namespace(**options))
+        if render:
+            try:
+                return self.factory(**options | {"render_mode": "rgb_array"})
+            except TypeError as error:
+                if not refuses(error, "render_mode"):
+                    raise
+        return self.factory(**options)
+
+    def first(self) -> Any:
+        """One copy, with a wrong or missing option reported as a wrong setting."""
+        try:
+            return self(0)
+        except TypeError as error:
+            for key in self.env_args:
+                if refuses(error, key) and not self.takes_config:
+                    raise unknown("task option", key, self.options) from None
+            for required in [] if self.takes_config else _required(self.factory):
+                if required not in self.env_args:
+                    raise SettingsError(f"the task option {required} is required") from None
+            raise
+
+
+def _is_plain(value: Any) -> bool:
+    """Plain data is copied for each environment, so that none sees another's changes to it."""
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str | int | float | None)
+
+
+def refuses(error: TypeError, keyword: str) -> bool:
+    """Whether a call failed because it does not take `keyword`."""
+    text = str(error)
+    return f"unexpected keyword argument {keyword!r}" in text or "() takes no arguments" in text
+
+
+def _parameters(function: Any) -> list[inspect.Parameter]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+
+
+def _required(function: Any) -> list[str]:
+    return [p.name for p in _parameters(function) if p.default is p.empty]
+
+
+def option_names(*functions: Any) -> tuple[str, ...]:
+    return tuple(p.name for function in functions for p in _parameters(function))
+
+
+def find_builder(source: Any, env_args: Mapping[str, Any]) -> Builder:
+    options = dict(env_args)
+    if not isinstance(source, str):
+        return _from_callable(source, options)
+    family, _, task_id = source.partition("/")
+    if family not in OUTSIDE_FAMILIES:
+        raise unknown("task family", family, OUTSIDE_FAMILIES)
+    if family == "jaxmarl":
+        return _from_jaxmarl(task_id, options)
+    module_name, colon, attribute = task_id.partition(":")
+    if family == "gymnasium":
+        return _from_gymnasium(*((module_name, attribute) if colon else ("", task_id)), options)
+    if family == "python" and not attribute:
+        raise SettingsError(f"{source} names no class; write python/<module>:<class or factory>")
+    module = _import(module_name)
+    if not attribute:
+        attribute = next((n for n in ("parallel_env", "env") if hasattr(module, n)), "")
+    if not attribute:
+        raise SettingsError(
+            f"the module {module_name} has no parallel_env or env; "
+            f"name its class or factory, as in pettingzoo/{module_name}:MyEnv"
+        )
+    if not hasattr(module, attribute):
+        public = [n for n, value in vars(module).items() if callable(value) and n[0] != "_"]
+        raise unknown(f"class or factory in {module_name}:", attribute, public)
+    return _from_callable(getattr(module, attribute), options, module)
+
+
+def _from_callable(factory: Any, options: dict[str, Any], module: Any = None) -> Builder:
+    if not callable(factory):
+        raise SettingsError(
+            f"got an instance of {type(factory).__name__}; pass its class, or a function that "
+            "builds it, since training needs several copies"
+        )
+    own = option_names(factory)
+    raw = any(base.__name__ == "RawMultiAgentEnv" for base in getattr(factory, "__mro__", ()))
+    unfilled = [name for name in _required(factory) if name not in options]
+    if raw:
+        takes_config = len(unfilled) == 1 or not _CONFIG_NAMES.isdisjoint(own[:1])
+    else:
+        takes_config = len(unfilled) == 1 and unfilled[0] in _CONFIG_NAMES
+    known = own + option_names(getattr(module, "raw_env", None))
+    package = module.__name__.partition(".")[0] if module else ""
+    return Builder(factory, options, known, takes_config, package)
+
+
+def _from_gymnasium(module_name: str, env_id: str, options: dict[str, Any]) -> Builder:
+    import gymnasium
+    from gymnasium.envs.registration import load_env_creator
+
+    if module_name:
+        _import(module_name)
+    if env_id not in gymnasium.registry:
+        raise unknown("Gymnasium id", env_id, gymnasium.registry)
+    spec = gymnasium.registry[env_id]
+    entry = spec.entry_point
+    creator = load_env_creator(entry) if isinstance(entry, str) else entry
+    # Gymnasium's own checker expects a single agent. The spec travels to workers, so an id that
+    # the running script registered works there too.
+    factory = partial(gymnasium.make, spec, disable_env_checker=True)
+    package = str(getattr(creator, "__module__", "")).partition(".")[0]
+    return Builder(factory, options, (*option_names(creator), "max_episode_steps"), package=package)
+
+
+def _from_jaxmarl(env_id: str, options: dict[str, Any]) -> Builder:
+    with contextlib.redirect_stdout(io.StringIO()):  # it chatters while it is imported
+        jaxmarl = _import("jaxmarl")
+    if env_id not in jaxmarl.registered_envs:
+        raise unknown("JaxMARL id", env_id, jaxmarl.registered_envs)
+    known: tuple[str, ...] = ()
+    if "SMAX" in env_id:
+        smax = _import("jaxmarl.environments.smax.smax_env")
+        known = (*option_names(smax.SMAX), "map_name")
+        if (map_name := options.pop("map_name", None)) is not None:
+            if map_name not in smax.MAP_NAME_TO_SCENARIO:
+                raise unknown("SMAX map", map_name, smax.MAP_NAME_TO_SCENARIO)
+            if clash := options.keys() & {"scenario", "num_allies", "num_enemies"}:
+                raise SettingsError(f"map_name cannot be combined with {min(clash)}")
+            options["scenario"] = smax.map_name_to_scenario(map_name)
+    return Builder(partial(jaxmarl.make, env_id), options, known)
+
+
+def _import(name: str) -> ModuleType:
+    if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
+        raise SettingsError(f"{name!r} is not a module's name; for envs/my_env.py, use envs.my_env")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    importlib.invalidate_caches()
+    with Guard(None, lambda: f"importing {name}"):
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            missing = error.name or ""
+            if not f"{name}.".startswith(f"{missing}."):
+                raise
+    parent = missing.rpartition(".")[0]
+    if parent:
+        siblings = pkgutil.iter_modules(getattr(sys.modules[parent], "__path__", []), f"{parent}.")
+        raise unknown("module", missing, [sibling.name for sibling in siblings])
+    raise SettingsError(f"the module {missing!r} is neither installed nor in the current folder")

@@ -1,0 +1,89 @@
+"""Learn a Python environment's spec from one copy of it."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from covey.envs.adapters.dialects import Dialect, Gymnasium, XuanCe, speak
+from covey.envs.adapters.group import GlobalGenerators, callers_generators_kept
+from covey.envs.adapters.recipe import Recipe
+from covey.envs.adapters.rows import MASK_KEY, flat_state
+from covey.envs.adapters.sources import Builder
+from covey.errors import TaskError
+from covey.spaces import Composite, Space, from_gymnasium
+from covey.types import AgentSpec, TeamSpec
+
+MAX_STATE_SIZE = 8192
+
+PLAIN_PACKAGES = ("mpe2", "lbforaging", "rware")
+"""Their agents never leave, every action is legal, and they use no global generator."""
+
+
+def survey(
+    env: Any, builder: Builder, name: str, log_info: tuple[str, ...], timeout: float
+) -> tuple[Recipe, list[str]]:
+    """The recipe for `env`, which this closes, and what to tell the user about it."""
+    with contextlib.closing(speak(env)) as dialect, callers_generators_kept():
+        GlobalGenerators(0).install()
+        agents = tuple(_agent_spec(dialect, agent) for agent in dialect.agents)
+        observations, _ = dialect.reset(0)
+        state_size, lack = _state_size(dialect, observations)
+    spec = TeamSpec(agents, state_size, dialect.team_reward, dialect.max_steps)
+    plain = builder.package in PLAIN_PACKAGES
+    in_constructor = builder.takes_config or isinstance(dialect, XuanCe) or not dialect.takes_seed
+    recipe = Recipe(
+        name,
+        builder,
+        spec,
+        timeout,
+        info_keys=tuple(dict.fromkeys(log_info)),
+        has_masks=not plain and spec.action_kind != "box",
+        has_alive=not plain and not isinstance(dialect, Gymnasium),
+        seeds_globals=not plain,
+        # lbforaging keeps players off the cells where the last episode left them.
+        rebuilds=in_constructor or dialect.package == "lbforaging",
+    )
+    return recipe, [f"{name} {lack}, so central critics get the joined observations"] * bool(lack)
+
+
+def _agent_spec(dialect: Dialect, agent: Any) -> AgentSpec:
+    try:
+        observed, actions = map(from_gymnasium, dialect.spaces(agent))
+    except TaskError as error:
+        raise TaskError(f"agent {agent!r}: {error}") from None
+    if isinstance(actions, Composite):
+        raise TaskError(f"agent {agent!r}: actions must be Discrete, MultiDiscrete or Box")
+    return AgentSpec(str(agent), _without_mask(observed), actions, dialect.group(agent))
+
+
+def _without_mask(space: Space) -> Space:
+    if not isinstance(space, Composite) or MASK_KEY not in (space.keys or ()):
+        return space
+    rest = {key: part for key, part in space.items() if key != MASK_KEY}
+    return Composite(tuple(rest.values()), tuple(rest))
+
+
+def _state_size(dialect: Dialect, observations: Mapping[Any, Any]) -> tuple[int, str]:
+    """The size of the state, or 0 with the reason if the user should hear of it."""
+    method = getattr(dialect.env, "state", None)
+    try:
+        state = method() if callable(method) else None
+    except NotImplementedError:
+        state = None
+    if state is None:
+        return 0, "has no state()"
+    try:
+        flat = flat_state(state)
+    except (TypeError, ValueError):
+        return 0, "has a state() that is not numeric"
+    if not 0 < flat.size <= MAX_STATE_SIZE:
+        return 0, f"has a state() of {flat.size:,} numbers (the limit is {MAX_STATE_SIZE:,})"
+    # One sample cannot prove that a state is the joined observations, but mpe2's source does.
+    # The sample shows that no wrapper has changed either.
+    if dialect.package == "mpe2":
+        with contextlib.suppress(TypeError, ValueError):
+            if np.array_equal(flat, flat_state(list(observations.values()))):
+                return 0, ""
+    return flat.size, ""

@@ -1,0 +1,146 @@
+"""A Python environment as a task, which decides where each of its pools runs."""
+
+import dataclasses
+import logging
+import math
+import os
+import sys
+import time
+from collections.abc import Callable
+
+import cloudpickle
+import numpy as np
+
+from covey.envs.adapters.crew import Crew, RemoteGroups
+from covey.envs.adapters.group import Group
+from covey.envs.adapters.pool import PythonPool
+from covey.envs.adapters.probing import random_actions
+from covey.envs.adapters.recipe import Recipe
+from covey.envs.adapters.survey import PLAIN_PACKAGES
+from covey.envs.base import EnvPool, PythonTask
+from covey.errors import SettingsError, TaskError
+
+TRIAL_STEPS = 200
+TRIAL_SECONDS = 2.0
+SECONDS_PER_WORKER = 100e-6
+"""Roughly what it costs, on each step, to wake one worker and collect its answer."""
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def best_worker_count(size: int, step_seconds: float, cores: int) -> int:
+    """How many workers step `size` environments soonest; 0 stands for the main process."""
+
+    def seconds(workers: int) -> float:
+        waking = SECONDS_PER_WORKER * math.sqrt(workers)  # their wake-ups partly overlap
+        return math.ceil(size / max(workers, 1)) * step_seconds + waking
+
+    return min(range(min(size, cores) + 1), key=seconds)
+
+
+class AdaptedTask(PythonTask):
+    def __init__(self, recipe: Recipe, notices: list[str], env_workers: int | None) -> None:
+        self.spec, self.env_workers = recipe.spec, env_workers
+        self.notices = tuple(notices)
+        self._crew = Crew()
+        self._missing_keys: set[str] = set()
+        self.step_seconds = 0.0
+        self.recipe = recipe
+        if env_workers != 0:
+            self._require_workers_can_run()
+        self._try_out()
+
+    def _require_workers_can_run(self) -> None:
+        try:
+            if os.name != "posix":
+                raise OSError("they need Linux or macOS")
+            _pickle(self.recipe)
+        except Exception as error:  # pickling raises whatever the object likes
+            reason = f"{self.recipe.name} cannot be sent to worker processes ({error})"
+            if self.env_workers:
+                raise SettingsError(f"{reason}; set env_workers=0") from None
+            self.notices += (f"{reason}, so it runs in the main process",)
+            self.env_workers = 0
+
+    def _try_out(self) -> None:
+        """Play briefly, to time a step and to see which values `info` reports."""
+        recipe, wanted = self.recipe, self.recipe.info_keys
+        keys = tuple(dict.fromkeys((*wanted, "won")))
+        self.recipe = dataclasses.replace(recipe, info_keys=keys)
+        times: list[float] = []
+        seen: set[str] = set()
+        rng = np.random.default_rng(0)
+        brief = recipe.builder.package in PLAIN_PACKAGES
+        try:
+            with self._open(1, min(self.env_workers or 0, 1), False, seen.update) as pool:
+                observation = pool.reset([0])
+                for _ in range(20 if brief else TRIAL_STEPS):
+                    actions, began = random_actions(self.spec, observation, rng), time.monotonic()
+                    observation, outcome = pool.step(actions)
+                    times.append(time.monotonic() - began)
+                    ended = outcome.terminated[0] or outcome.truncated[0]
+                    if (ended and len(times) >= 10) or sum(times) > TRIAL_SECONDS:
+                        break
+        except TaskError as error:
+            # Training or `check` meets the fault again, and reports it in full.
+            self.notices += (f"a trial episode failed: {str(error).splitlines()[0]}",)
+        else:
+            self.notices += tuple(
+                f"log_info: {key!r} was not in the info of a trial episode of {recipe.name}"
+                for key in wanted
+                if key not in seen
+            )
+        self.step_seconds = float(np.median(times)) if times else 1.0
+        self.recipe = self.recipe if "won" in seen else recipe
+        self._missing_keys = set(wanted) - seen
+
+    def worker_count(self, size: int) -> int:
+        """How many workers a pool of `size` gets."""
+        if self.env_workers is not None:
+            return min(self.env_workers, size)
+        return best_worker_count(size, self.step_seconds, usable_cores())
+
+    def open(self, size: int, *, render: bool = False) -> EnvPool:
+        if size < 1:
+            raise ValueError(f"a pool needs at least one environment, not {size}")
+        return self._open(size, self.worker_count(size), render, self._warn_of_missing_keys)
+
+    def _open(
+        self, size: int, workers: int, render: bool, on_close: Callable[[set[str]], None]
+    ) -> PythonPool:
+        recipe = self.recipe
+        if workers:
+            remote = RemoteGroups(self._crew, recipe, _pickle(recipe), size, workers, render)
+            return PythonPool(recipe, remote, remote.rows, on_close)
+        rows = np.zeros(size, recipe.row_type())
+        return PythonPool(recipe, Group(recipe, rows, range(size), render), rows, on_close)
+
+    def _warn_of_missing_keys(self, seen: set[str]) -> None:
+        for key in sorted(self._missing_keys - seen):
+            message = "log_info: %r has not appeared in the info of %s"
+            logging.getLogger("covey").warning(message, key, self.recipe.name)
+        self._missing_keys = set()
+
+
+def _pickle(recipe: Recipe) -> bytes:
+    """Code from a module that was loaded by its path goes by value: no worker could import it."""
+    name = getattr(recipe.builder.factory, "__module__", None) or "__main__"
+    module = sys.modules.get(name)
+    by_value = (
+        getattr(module, "__file__", None)
+        and name not in ("__main__", *cloudpickle.list_registry_pickle_by_value())
+        and not any(
+            finder.find_spec(name.partition(".")[0], None)
+            for finder in sys.meta_path
+            if hasattr(finder, "find_spec")
+        )
+    )
+    if by_value:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(recipe))
+    finally:
+        if by_value:
+            cloudpickle.unregister_pickle_by_value(module)

@@ -1,0 +1,211 @@
+"""Play an environment with random legal actions, and list what is wrong with it."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from covey.envs.adapters.probing import faults, random_actions
+from covey.envs.base import Env, EnvPool, PythonTask
+from covey.errors import TaskError
+from covey.spaces import Box, Composite, Discrete, Space, choices, leaves
+from covey.types import Observation, Outcome, TeamSpec
+
+COMPARED_STEPS = 30
+TOLERANCE = 1e-5
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    spec: TeamSpec
+    problems: tuple[str, ...]
+    possible_problems: tuple[str, ...]
+    """What some sound tasks do too, such as giving random play no reward."""
+    notices: tuple[str, ...]
+    environments: int
+    steps: int
+    episodes: int
+    steps_per_second: float | None
+    """Of the environments together, stepped from Python. None if no step could be timed."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __str__(self) -> str:
+        spec = self.spec
+        alike: dict[str, list[str]] = {}
+        for agent in spec.agents:
+            seen, does = _describe(agent.observation_space), _describe(agent.action_space)
+            alike.setdefault(f"observations {seen}, actions {does}", []).append(agent.name)
+        lines = [f"{', '.join(names)}: {spaces}" for spaces, names in alike.items()]
+        state = f"{spec.state_size} numbers" if spec.state_size else "the joined observations"
+        lines += [f"State: {state}", f"Team reward: the {spec.team_reward} over the agents"]
+        lines.append(f"Played: {self.steps:,} steps, {self.episodes:,} whole episodes")
+        if self.steps_per_second:
+            speed = f"{self.steps_per_second:,.0f} steps/s"
+            lines.append(f"Speed: {speed} with {self.environments} environments")
+        lines += [f"Notice: {notice}" for notice in self.notices]
+        findings = [f"Possible problem: {problem}" for problem in self.possible_problems]
+        findings += [f"Problem: {problem}" for problem in self.problems]
+        return "\n".join(lines + (findings or ["No problems found."]))
+
+
+def _describe(space: Space) -> str:
+    if isinstance(space, Composite):
+        return "{" + ", ".join(f"{key}: {_describe(part)}" for key, part in space.items()) + "}"
+    if isinstance(space, Box):
+        return f"{'image' if space.image_shape else 'Box'}{list(space.shape)}"
+    if isinstance(space, Discrete):
+        return f"Discrete({space.n}{f', start={space.start}' if space.start else ''})"
+    return f"MultiDiscrete({[part.n for part in space.parts]})"
+
+
+def check(
+    task: Env | PythonTask,
+    *,
+    environments: int = 8,
+    steps: int = 200,
+    longest_episode: int = 10_000,
+    seconds: float = 10.0,
+    seed: int = 0,
+) -> CheckReport:
+    """Step each environment `steps` times, and on until an episode ends, for at most `seconds`."""
+    inspection = _Inspection(task, environments)
+    seeds = list(range(seed, seed + environments))
+    patience = task.spec.max_steps + 1 if task.spec.max_steps else longest_episode
+    first = inspection.play(seeds, steps, patience, seconds)
+    played, episodes, times = inspection.steps, inspection.episodes, inspection.times[1:]
+    if first:
+        inspection.compare(first, inspection.play(seeds, len(first) - 1, 0, seconds))
+    if played and not inspection.failed:
+        inspection.judge_play(played // environments, episodes, patience)
+    return CheckReport(
+        task.spec,
+        tuple(inspection.problems.values()),
+        tuple(inspection.doubts),
+        getattr(task, "notices", ()),
+        environments,
+        played,
+        episodes,
+        environments * len(times) / sum(times) if times else None,  # the first step compiles
+    )
+
+
+class _Inspection:
+    def __init__(self, task: Env | PythonTask, size: int) -> None:
+        self.task, self.spec, self.size = task, task.spec, size
+        self.problems: dict[str, str] = {}
+        """The first of each kind."""
+        self.doubts: list[str] = []
+        self.times: list[float] = []
+        self.steps = self.episodes = 0
+        self.failed = self.rewarded = False
+        self.bounds = [_vector_bounds(agent.observation_space) for agent in self.spec.agents]
+
+    def _open(self) -> EnvPool:
+        if isinstance(self.task, PythonTask):
+            return self.task.open(self.size)
+        from covey.envs.batch import CompiledPool
+
+        return CompiledPool(self.task, self.size)
+
+    def play(self, seeds: list[int], steps: int, patience: int, seconds: float) -> list[np.ndarray]:
+        """What each environment showed in its first steps, in a new pool."""
+        shown: list[np.ndarray] = []
+        ended, ages = np.zeros(self.size, bool), np.zeros(self.size, int)
+        outcome = Outcome(np.zeros((self.size, self.spec.n_agents)), ended, ended, {})
+        rng, spent = np.random.default_rng(seeds[0]), 0.0
+        try:
+            with self._open() as pool:
+                observation = pool.reset(seeds)
+                for step in range(max(steps, patience) + 1):
+                    self._inspect(observation, outcome, ages)
+                    if step <= COMPARED_STEPS:
+                        parts = [p for p in (*observation, outcome.rewards) if p is not None]
+                        shown.append(np.hstack([p.reshape(self.size, -1) for p in parts]))
+                    if (step >= steps and (self.episodes or step >= patience)) or spent > seconds:
+                        break
+                    actions, began = random_actions(self.spec, observation, rng), time.monotonic()
+                    observation, outcome = pool.step(actions)
+                    self.times.append(time.monotonic() - began)
+                    spent += self.times[-1] if step else 0
+                    ages = np.where(ended, 0, ages + 1)
+                    self.steps += int((~ended).sum())
+                    ended = outcome.terminated | outcome.truncated
+                    self.episodes += int(ended.sum())
+        except TaskError as error:
+            self.failed = True
+            self.problems.setdefault("failure", str(error))
+        return shown
+
+    def _inspect(self, observation: Observation, outcome: Outcome, ages: np.ndarray) -> None:
+        self.rewarded |= bool(outcome.rewards.any())
+        found = [(fault, i, fault) for i, fault in faults(self.spec, observation, outcome)]
+        found += self._outside_spaces(observation)
+        if self.spec.max_steps and ages.max() > self.spec.max_steps:
+            fault = f"the episode goes on past its limit of {self.spec.max_steps} steps"
+            found.append(("limit", int(ages.argmax()), fault))
+        for kind, index, fault in found:
+            self.problems.setdefault(kind, f"environment {index}, step {ages[index]}: {fault}")
+
+    def _outside_spaces(self, observation: Observation) -> Iterator[tuple[str, int, str]]:
+        for index, (name, (low, high)) in enumerate(zip(self.spec.names, self.bounds, strict=True)):
+            values = observation.vector[:, index, : len(low)]
+            slack = TOLERANCE * (1 + np.abs(values.clip(-1e30, 1e30)))
+            outside = (values < low - slack) | (values > high + slack)
+            if observation.alive is not None:
+                outside &= observation.alive[:, index, None]
+            if outside.any():
+                env, entry = np.argwhere(outside)[0].tolist()
+                fault = (
+                    f"agent {name!r}: entry {entry} of the observation is {values[env, entry]:g}, "
+                    f"outside its space, which runs from {low[entry]:g} to {high[entry]:g}"
+                )
+                yield f"outside {name}", env, fault
+            if images := self.spec.agents[index].images:
+                # Zero always passes, as padding does.
+                least = min(0, *(np.min(image.low) for image in images))
+                most = max(0, *(np.max(image.high) for image in images))
+                pixels = np.asarray(observation.image)[:, index].reshape(self.size, -1)
+                for env in np.flatnonzero((pixels.min(1) < least) | (pixels.max(1) > most))[:1]:
+                    yield (
+                        f"image {name}",
+                        int(env),
+                        f"agent {name!r}: the image is outside its space",
+                    )
+
+    def compare(self, first: list[np.ndarray], again: list[np.ndarray]) -> None:
+        for step, (one, other) in enumerate(zip(first, again, strict=False)):
+            if not np.array_equal(one, other, equal_nan=True):
+                self.problems["repeat"] = (
+                    f"the same seeds and actions do not repeat: they differ from step {step} on; "
+                    "draw all random numbers from the seed that reset gets"
+                )
+                return
+        if self.size > 1 and (first[0] == first[0][0]).all():
+            self.doubts.append(
+                "different seeds give the same first observation; unless every episode is meant "
+                "to start alike, draw it from the seed that reset gets"
+            )
+
+    def judge_play(self, length: int, episodes: int, patience: int) -> None:
+        if not episodes and length >= patience:
+            self.problems["endless"] = f"no episode ended in {length:,} steps; add a time limit"
+        elif not episodes:
+            self.doubts.append(f"no episode ended in the {length:,} steps that there was time for")
+        if not self.rewarded:
+            self.doubts.append("every reward was zero, so random play gives nothing to learn from")
+
+
+def _vector_bounds(space: Space) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds of an agent's encoded vector, without its padding."""
+    sides = [np.zeros((2, 0))]
+    for _, leaf in leaves(space):
+        if not isinstance(leaf, Box):
+            sides.append(np.repeat([[0], [1]], sum(choice.n for choice in choices(leaf)), axis=1))
+        elif not leaf.image_shape:
+            sides.append(np.array(leaf.bounds()))
+    low, high = np.hstack(sides)
+    return low, high
