@@ -1,1 +1,34 @@
 """Covey: cooperative multi-agent reinforcement learning."""
+
+import importlib
+from typing import Any
+
+# Loaded on first use, so that importing Covey does not import JAX.
+_MODULES = {
+    "runner": ("get_runner", "resume", "Result", "Runner"),
+    "deploy": ("load_policy", "evaluate", "parallel_env"),
+    "policies.team": ("Team",),
+    "policies.scripted": ("RandomAgent",),
+    "config.settings": ("Settings",),
+    "config.algorithms": ("register_algorithm",),
+    "config.tasks": ("REGISTRY_ENV",),
+    "learners.critics": ("Critic", "Estimator"),
+    "learners.mixers": ("Mixer",),
+    "envs.base": ("Env",),
+    "types": ("AgentSpec", "Observation", "Outcome", "TeamSpec"),
+    "errors": ("CoveyError", "RunError", "SettingsError", "TaskError"),
+}
+_HOME = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = list(_HOME)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("covey")
+    if name not in _HOME:
+        raise AttributeError(f"module 'covey' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"covey.{_HOME[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

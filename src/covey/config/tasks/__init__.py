@@ -11,8 +11,12 @@ from types import ModuleType
 from typing import Any
 
 from covey.config.validation import Model
+from covey.errors import unknown
 
 BUILT_IN_FAMILIES = ("mpe", "lbf", "rware", "smax", "games")
+OUTSIDE_FAMILIES = ("pettingzoo", "gymnasium", "jaxmarl", "python")
+REGISTRY_ENV: dict[str, Any] = {}
+"""Users' own families: a name, and the class or factory that builds its environments."""
 
 
 def family_module(family: str) -> ModuleType:
@@ -26,3 +30,13 @@ def example_tasks() -> list[str]:
 def task_options(family: str, task_id: str, env_args: Mapping[str, Any]) -> Model:
     options: Model = family_module(family).options(task_id, env_args)
     return options
+
+
+def check_task(task: str, env_args: Mapping[str, Any]) -> None:
+    """Refuse a name or option that can be seen to be wrong without building the environment."""
+    family, _, task_id = task.partition("/")
+    if family in BUILT_IN_FAMILIES:
+        task_options(family, task_id, env_args)
+    elif family not in (*OUTSIDE_FAMILIES, *REGISTRY_ENV) or not task_id:
+        outside = [f"{name}/{task_id or '<id>'}" for name in (*OUTSIDE_FAMILIES, *REGISTRY_ENV)]
+        raise unknown("task", task, [*example_tasks(), *outside])

@@ -1,0 +1,137 @@
+"""The `covey` command. Each subcommand imports what it needs, so help and errors come at once."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import App, CycloptsError, Parameter
+
+import covey
+from covey.errors import CoveyError, SettingsError
+
+app = App(
+    name="covey",
+    help="Cooperative multi-agent reinforcement learning.",
+    help_format="markdown",
+    default_parameter=Parameter(negative=()),
+)
+
+
+def _settings(words: tuple[str, ...]) -> dict[str, Any]:
+    from covey.config.resolve import merge, parse_assignments
+
+    return merge(parse_assignments(words))
+
+
+def _env_args(words: tuple[str, ...]) -> dict[str, Any]:
+    options = _settings(words)
+    for key in options.keys() - {"env_args"}:
+        raise SettingsError(f"only task options go here, such as env_args.N=6, not {key}")
+    env_args: dict[str, Any] = options.get("env_args", {})
+    return env_args
+
+
+def _greedy(greedy: bool, sample: bool) -> bool | None:
+    if greedy and sample:
+        raise SettingsError("choose one of --greedy and --sample")
+    return greedy if greedy or sample else None
+
+
+@app.command(sort_key=1)
+def train(
+    algo: str, task: str, /, *settings: str, config: Path | None = None, out: Path | None = None
+) -> None:
+    """Train a team, such as: covey train iac mpe/simple_spread_v3 seed=1
+
+    Args:
+        algo: The algorithm. See `covey list algorithms`.
+        task: The task, as family/id. See `covey list tasks`.
+        settings: Settings as key=value. See `covey list settings`.
+        config: A YAML file of settings, laid over the preset.
+        out: The run folder. By default, a new one under runs/.
+    """
+    from covey.runner import Runner, settle
+
+    resolved = settle(config, _settings(settings), named={"algo": algo, "task": task})
+    Runner(resolved, out=out).run()
+
+
+@app.command(sort_key=2)
+def resume(run: Path, /, *settings: str) -> None:
+    """Go on from a run's last checkpoint.
+
+    Args:
+        run: The run folder.
+        settings: Changes as key=value. A larger running_steps extends a finished run.
+    """
+    covey.resume(run, **_settings(settings))
+
+
+@app.command(sort_key=3)
+def evaluate(
+    run: Path,
+    /,
+    *options: str,
+    episodes: int = 100,
+    task: str | None = None,
+    seed: int = 0,
+    best: bool = False,
+    greedy: bool = False,
+    sample: bool = False,
+    as_json: Annotated[bool, Parameter(name="--json")] = False,
+) -> None:
+    """Score a trained team on fresh episodes.
+
+    Args:
+        run: A run folder or a policy file.
+        options: The task's options, as env_args.key=value.
+        episodes: How many episodes to play.
+        task: Another compatible task, such as the original package's.
+        seed: Chooses the episodes.
+        best: Take the run's best policy, not its last.
+        greedy: Play the likeliest actions. The default for Q policies.
+        sample: Sample the actions. The default for actor-critic policies.
+        as_json: Print one JSON object.
+    """
+    from contextlib import redirect_stdout
+
+    choices = {"env_args": _env_args(options), "best": best, "greedy": _greedy(greedy, sample)}
+    with redirect_stdout(sys.stderr):  # environments may print
+        evaluation = covey.evaluate(run, task, episodes, seed=seed, **choices)
+    print(json.dumps(evaluation.summary()) if as_json else evaluation)
+
+
+@app.command(name="list", sort_key=9)
+def list_(what: Literal["algorithms", "tasks", "settings"] | None = None, /) -> None:
+    """List the algorithms, tasks or settings.
+
+    Args:
+        what: By default, the algorithms and the tasks.
+    """
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    from covey.config import listing
+
+    console = Console(width=None if sys.stdout.isatty() else 200)
+    for name in [what] if what else ["algorithms", "tasks"]:
+        header, *rows = getattr(listing, name)()
+        table = Table(*header, box=box.SIMPLE_HEAD, pad_edge=False)
+        table.columns[0].no_wrap = True
+        for row in rows:
+            table.add_row(*map(Text, row))
+        console.print(table)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
+        command(*bound.args, **bound.kwargs)
+    except (CoveyError, CycloptsError) as error:
+        print(f"covey: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        sys.exit(2 if isinstance(error, SettingsError | CycloptsError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)

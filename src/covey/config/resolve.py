@@ -1,0 +1,160 @@
+"""From what the user gave to complete, checked settings."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from covey.config.algorithms import ALGORITHMS, find_algorithm
+from covey.config.files import parse_value
+from covey.config.presets import preset
+from covey.config.settings import Settings, scope
+from covey.config.tasks import check_task
+from covey.config.validation import validate
+from covey.errors import SettingsError
+from covey.formats import check_version
+from covey.types import TeamSpec
+
+
+class Resolved(NamedTuple):
+    settings: Settings
+    notices: tuple[str, ...]
+
+
+def parse_assignments(words: Iterable[str]) -> dict[str, Any]:
+    """The command line's `key=value` words."""
+    values = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not equals or not key:
+            raise SettingsError(f"expected key=value, such as seed=1, but got {word!r}")
+        if key in values:
+            raise SettingsError(f"{key} is given twice")
+        try:
+            values[key] = parse_value(text)
+        except SettingsError as error:
+            raise SettingsError(f"{key}: {error}") from None
+    return values
+
+
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win. Task options merge one by one, nested or written `env_args.N`."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            if str(key).startswith("env_args."):
+                key, value = "env_args", {key.removeprefix("env_args."): value}
+            if key == "env_args":
+                if not isinstance(value, Mapping | None):
+                    raise SettingsError(f"env_args must hold names and values, not {value!r:.60}")
+                value = {**merged.get(key, {}), **(value or {})}
+            merged[key] = value
+    return merged
+
+
+def resolve(*layers: Mapping[str, Any]) -> Resolved:
+    """Lay the user's `layers` over the preset for the algorithm and task that they name."""
+    given = merge(*layers)
+    if "format_version" in given:
+        check_version(given.pop("format_version"), "the config file")
+    for key, example in (("algo", "iac"), ("task", "mpe/simple_spread_v3")):
+        if not given.get(key):
+            raise SettingsError(f"no {key} was given; name one, such as {example}")
+    algorithm = find_algorithm(given["algo"])
+    given["algo"] = algorithm.name
+    check_task(str(given["task"]), given.get("env_args", {}))
+    tuned = preset(algorithm.like or algorithm.name, str(given["task"]))
+    settings = validate(Settings, merge(tuned, given), "setting")
+    _refuse_other_algorithms_settings(settings, given)
+    settings = _fit_preset(settings, given)
+    settings = _complete(settings)
+    _refuse_unsound(settings)
+    idle = [name for name in given if not settings.applies(name)]
+    notices = [f"{name} has no effect without {scope(name).needs}" for name in idle]
+    return Resolved(settings, tuple(notices))
+
+
+def _refuse_other_algorithms_settings(settings: Settings, given: Mapping[str, Any]) -> None:
+    for name in given:
+        takes = scope(name).algorithms
+        if not takes(settings.algorithm):
+            others = ", ".join(other.name for other in ALGORITHMS.values() if takes(other))
+            raise SettingsError(f"{name} is not a setting of {settings.algo}; it is for {others}")
+
+
+def _fit_preset(settings: Settings, given: Mapping[str, Any]) -> Settings:
+    """Move what the user left open out of the way of what they chose."""
+    fitted: dict[str, Any] = {"n_minibatch": min(settings.n_minibatch, settings.parallels)}
+    if settings.importance_sampling:
+        fitted |= {"replay": True, "td_lambda": 0.0}
+    if settings.use_rnn:
+        fitted["sequence_length"] = None
+    fitted["buffer_size"] = max(settings.buffer_size, _smallest_buffer(settings))
+    fitted["start_training"] = min(settings.start_training, settings.running_steps // 10)
+    return settings.model_copy(update={k: v for k, v in fitted.items() if k not in given})
+
+
+def _smallest_buffer(settings: Settings) -> int:
+    horizon = settings.horizon_size
+    rollouts = -(-(settings.sequence_length or horizon) // horizon) + 1
+    return settings.parallels * horizon * rollouts
+
+
+def _complete(settings: Settings) -> Settings:
+    """Fix the settings that follow from others, so that extending the run leaves them alone."""
+    steps = settings.running_steps
+    long_sequences = settings.use_rnn or settings.td_lambda > 0
+    derived = {
+        "log_interval": max(steps // 100, 1),
+        "eval_interval": max(steps // 10, 1),
+        "decay_step_greedy": max(steps // 5, 1),
+        "fingerprint_steps": steps,
+        "sequence_length": settings.horizon_size if long_sequences else 1,
+    }
+    unset = {name: value for name, value in derived.items() if getattr(settings, name) is None}
+    return settings.model_copy(update=unset)
+
+
+def _refuse_unsound(settings: Settings) -> None:
+    algorithm, replay = settings.algorithm, settings.uses_replay
+    mixes = algorithm.central and not algorithm.actor_critic
+    length = settings.sequence_length or 1
+    refusals = {
+        f"{settings.algo} cannot learn messages: its action values give the sender no gradient; "
+        "use iac, central_v, ippo or mappo, or coordination=signal": (
+            settings.coordination == "message" and algorithm.values_actions
+        ),
+        f"{settings.algo} mixes the agents' values into one for the team, so it cannot use "
+        "individual_rewards; use iql": settings.individual_rewards and mixes,
+        f"importance_sampling weights each agent's own TD error, which {settings.algo} does not "
+        "have; use iql": settings.importance_sampling and mixes,
+        "importance_sampling corrects old data, so it needs replay=true": (
+            settings.importance_sampling and not replay
+        ),
+        "importance_sampling corrects one step at a time, so it needs td_lambda=0": (
+            settings.importance_sampling and settings.td_lambda > 0
+        ),
+        f"n_minibatch={settings.n_minibatch} is more than parallels={settings.parallels}: each "
+        "minibatch needs an environment": not replay and settings.n_minibatch > settings.parallels,
+        f"with a GRU, sequences start where rollouts do, so sequence_length={length} must be at "
+        f"least horizon_size={settings.horizon_size}": (
+            replay and settings.use_rnn and length < settings.horizon_size
+        ),
+        "td_lambda needs sequences of more than one step; raise sequence_length": (
+            replay and settings.td_lambda > 0 and length == 1
+        ),
+        f"buffer_size={settings.buffer_size} is too small for parallels={settings.parallels} and "
+        f"horizon_size={settings.horizon_size}; the least is {_smallest_buffer(settings)}": (
+            replay and settings.buffer_size < _smallest_buffer(settings)
+        ),
+    }
+    for reason, applies in refusals.items():
+        if applies:
+            raise SettingsError(reason)
+
+
+def check_actions(settings: Settings, spec: TeamSpec) -> None:
+    if settings.algorithm.values_actions and spec.action_kind != "discrete":
+        kind = "continuous (Box)" if spec.action_kind == "box" else "MultiDiscrete"
+        raise SettingsError(
+            f"{settings.algo} needs one Discrete action for each agent, but {settings.task} has "
+            f"{kind} actions; use iac, central_v, ippo or mappo"
+        )

@@ -1,0 +1,80 @@
+"""Critics. Each is a few value estimators and a rule that makes advantages of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from covey.networks.network import Inputs
+from covey.types import Array
+
+
+class Context(NamedTuple):
+    """What an estimator can read. Arrays are [time, env, agent, feature]."""
+
+    history: Inputs
+    """What the agent's actor reads, before this step's messages."""
+    central: Inputs
+    """That and the state, or the state alone, as `critic_input` says."""
+    actions: Array | None
+    """This step's actions, one-hot. Only for critics that value actions."""
+
+
+class Estimate(NamedTuple):
+    """One estimator's view of a rollout, in units of reward, as [time, env, agent] arrays."""
+
+    value: Array
+    """V, or Q of the actions taken."""
+    expected: Array
+    """For an estimator of each action, its mean under the agent's policy. Otherwise `value`."""
+    returns: Array
+    """The lambda-return that `value` is trained towards."""
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """One network. `v` values the situation, `q` the actions it reads, `each_q` each own action."""
+
+    kind: Literal["v", "q", "each_q"]
+    inputs: Callable[[Context], Inputs]
+
+
+@dataclass(frozen=True)
+class Critic:
+    estimators: tuple[Estimator, ...]
+    advantage: Callable[..., Array]
+    """Takes one `Estimate` for each estimator."""
+
+
+def generalised_advantage(v: Estimate) -> Array:
+    return v.returns - v.value
+
+
+def counterfactual_advantage(q: Estimate) -> Array:
+    return q.value - q.expected
+
+
+def with_joint_action(context: Context) -> Inputs:
+    assert context.actions is not None
+    return context.central.plus(shared=jax.lax.collapse(context.actions, 2))
+
+
+def with_teammates_actions(context: Context) -> Inputs:
+    assert context.actions is not None
+    agents, width = context.actions.shape[2:]
+    teammates = np.repeat(1 - np.eye(agents, dtype=np.float32), width, axis=1)
+    return context.central.plus(own=jax.lax.collapse(context.actions, 2)[:, :, None] * teammates)
+
+
+_CENTRAL_V = Estimator("v", lambda context: context.central)
+CRITICS = {
+    "own_v": Critic((Estimator("v", lambda context: context.history),), generalised_advantage),
+    "own_q": Critic(
+        (Estimator("each_q", lambda context: context.history),), counterfactual_advantage
+    ),
+    "central_v": Critic((_CENTRAL_V,), generalised_advantage),
+    "qv": Critic((Estimator("q", with_joint_action), _CENTRAL_V), lambda q, v: q.value - v.value),
+    "coma": Critic((Estimator("each_q", with_teammates_actions),), counterfactual_advantage),
+}

@@ -1,0 +1,49 @@
+"""Gradient steps, taken for each parameter set on its own."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from covey.config.settings import Settings
+from covey.types import Array
+
+
+def _flatten(stacked: Any) -> Array:
+    """[set, parameter]. One long vector costs far fewer operations than many short ones."""
+    return jnp.concatenate([x.reshape(len(x), -1) for x in jax.tree.leaves(stacked)], axis=1)
+
+
+def _unflatten(flat: Array, like: Any) -> Any:
+    leaves, structure = jax.tree.flatten(like)
+    pieces = jnp.split(flat, np.cumsum([leaf[0].size for leaf in leaves])[:-1], axis=1)
+    return jax.tree.unflatten(structure, map(jnp.reshape, pieces, map(jnp.shape, leaves)))
+
+
+def _transformation(settings: Settings) -> optax.GradientTransformation:
+    if settings.optimizer == "rmsprop":
+        return optax.scale_by_rms(decay=0.99, eps=1e-5, eps_in_sqrt=False)
+    return optax.scale_by_adam(eps=1e-8)
+
+
+def initial_state(settings: Settings, stacked: Any) -> Any:
+    start = jax.vmap(_transformation(settings).init)
+    shapes = jax.eval_shape(lambda weights: start(_flatten(weights)), stacked)
+    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+
+
+def descend(
+    settings: Settings, stacked: Any, gradients: Any, state: Any, learning_rate: Array
+) -> tuple[Any, Any, Array]:
+    """The new parameters, the new optimiser state and the mean gradient norm before clipping."""
+    weights, gradients = _flatten(stacked), _flatten(gradients)
+    norms = jnp.linalg.norm(gradients, axis=1, keepdims=True)
+    if settings.use_grad_clip:
+        gradients = gradients * (
+            settings.grad_clip_norm / jnp.maximum(norms, settings.grad_clip_norm)
+        )
+    gradients = gradients + settings.weight_decay * weights
+    directions, state = jax.vmap(_transformation(settings).update)(gradients, state)
+    return _unflatten(weights - learning_rate * directions, stacked), state, norms.mean()

@@ -1,0 +1,203 @@
+"""The Q learner: a mixer, replay or the latest rollout, and the remedies for stale replay."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from covey.learners import importance, optimiser
+from covey.learners.base import Clock, Learned, Learner, Metrics, take
+from covey.learners.mixers import MIXERS, Mixer, NoMixer
+from covey.learners.replay import Replay
+from covey.maths.distributions import best, legal_only, pick
+from covey.maths.schedules import learning_rate_factor
+from covey.maths.statistics import mean_weights
+from covey.networks.layers import ImageEncoder
+from covey.networks.network import join
+from covey.networks.sharing import Sharing
+from covey.policies.policy import Policy
+from covey.types import Array, Trajectory
+
+
+class Mixing(eqx.Module):
+    mixer: Mixer
+    encoder: ImageEncoder | None
+    """Reads the team's images where they stand in for the state."""
+
+    def __call__(self, values: Array, state: Array, images: Array | None) -> Array:
+        if self.encoder is not None:
+            assert images is not None
+            state = join(state, jax.lax.collapse(self.encoder(images), 2))
+        mixed = self.mixer(jax.lax.collapse(values, 0, 2), jax.lax.collapse(state, 0, 2))
+        return mixed.reshape(*values.shape[:2], -1)
+
+
+def next_values(online: Array, lagged: Array, legal: Array | None, double_q: bool) -> Array:
+    """The lagged value of the best legal action, given [action, ...] values."""
+    return pick(lagged, best(legal_only(online if double_q else lagged, legal)))
+
+
+class QLearning(Learner):
+    """`Learned.coach` holds the mixer, and `statistics` the mean importance weight."""
+
+    @cached_property
+    def replay(self) -> Replay:
+        return Replay(self.settings, self.shards)
+
+    @property
+    def loss_sharing(self) -> Sharing:
+        """Whose TD errors are averaged together. A mixer leaves one error for the team."""
+        return Sharing((0,)) if self.settings.algorithm.central else self.design.sharing
+
+    def initialise(self, policy: Policy, rng: np.random.Generator) -> Learned:
+        settings, design, spec = self.settings, self.design, self.design.spec
+        learned = Learned(policy, None, None, None, self.empty_state_scaling(), None, np.int32(0))
+        views = design.blank_view(design.blank_observation(1, 1))
+        state_size = jax.eval_shape(self.central_state, learned, views).shape[-1]
+        mixer, encoder = MIXERS.get(settings.algorithm.part, settings.algorithm.part), None
+        if spec.image_shape and not spec.state_size and mixer not in (NoMixer, MIXERS["sum"]):
+            encoder = ImageEncoder.create(rng, spec.image_shape)
+            state_size += spec.n_agents * ImageEncoder.FEATURES
+        mixing = Mixing(mixer(spec.n_agents, state_size, settings, rng), encoder)
+        coach = Sharing((0,)).stack(lambda: mixing)
+        trained = (policy.weights, coach) if jax.tree.leaves(coach) else (policy.weights,)
+        return learned._replace(
+            coach=coach,
+            target=(policy.weights, coach) if settings.sync_frequency > 1 else None,
+            optimiser=tuple(optimiser.initial_state(settings, part) for part in trained),
+            statistics=np.ones(spec.n_agents, np.float32) if settings.importance_sampling else None,
+        )
+
+    def local_shapes(self, learned: Learned, trajectory: Trajectory) -> Any:
+        """The replay buffer."""
+        return self.replay.shapes(trajectory) if self.settings.replay else None
+
+    def errors(self, learned: Learned, batch: Trajectory) -> tuple[Array, Array, Array]:
+        """The TD errors and values, [time, env, agent or 1], and the Q network's outputs."""
+        policy, views = learned.policy, batch.views
+        inputs, state = policy.inputs(views), self.central_state(learned, views)
+
+        def mix(coach: Mixing, values: Array) -> Array:
+            mixing = jax.tree.map(lambda leaf: leaf[0], coach)
+            images = None if inputs.image is None else inputs.image[: len(values)]
+            return mixing(values, state[: len(values)], images)
+
+        outputs = lagged = policy.weights.network(inputs, batch.memory, views.ended)[0]
+        lagged_coach = learned.coach
+        if learned.target is not None:
+            weights, lagged_coach = learned.target
+            lagged = weights.network(inputs, batch.memory, views.ended)[0]
+        online, lagged = jnp.moveaxis(outputs, -1, 0), jnp.moveaxis(lagged, -1, 0)
+        greedy = next_values(online, lagged, policy.legal(views), self.settings.double_q)
+        bootstrap = jax.lax.stop_gradient(mix(lagged_coach, greedy))
+        values = mix(learned.coach, pick(online[:, :-1], batch.actions))
+        return values - self.returns(batch, bootstrap, self.settings.td_lambda), values, outputs
+
+    def log_ratio(self, policy: Policy, batch: Trajectory, outputs: Array) -> Array:
+        """[time, env, agent]: the raw log importance ratio, given the Q network's `outputs`."""
+        if self.design.fingerprint:
+            today = policy.inputs(policy.with_own_fingerprint(batch.views))
+            outputs = policy.weights.network(today, batch.memory, batch.views.ended)[0]
+        choices = policy.action_distribution(outputs, None, policy.legal(batch.views))
+        now = jax.tree.map(lambda leaf: leaf[:, :-1], choices).log_prob(batch.actions)
+        return jax.lax.stop_gradient(importance.teammates_log_ratio(now, batch.log_probs))
+
+    def _gradients(
+        self, learned: Learned, batch: Trajectory, played: Array
+    ) -> tuple[Any, Any, Metrics]:
+        """This device's share of the gradients and of the metrics, and the new mean weight."""
+        sharing, policy = self.loss_sharing, learned.policy
+        played = played[..., : len(sharing.set_of_agent)]
+
+        def total(values: Array) -> Array:
+            return jnp.where(played, values, 0.0).sum((0, 1), dtype=jnp.float32)
+
+        def loss(weights: Any, coach: Any) -> tuple[Array, tuple[Any, Metrics]]:
+            trained = learned._replace(policy=replace(policy, weights=weights), coach=coach)
+            errors, values, outputs = self.errors(trained, batch)
+            losses, mean_weight = self.value_loss(errors), learned.statistics
+            sums, terms = {"count": total(jnp.ones(played.shape))}, {"q_value": values}
+            if self.settings.importance_sampling:
+                ratio, clipped = importance.tempered_weights(self.log_ratio(policy, batch, outputs))
+                sums |= {"ratio": total(ratio), "squares": total(jnp.square(ratio))}
+            sums = sharing.pool(self.shards.sum(sums))
+            if self.settings.importance_sampling:
+                batch_mean = jnp.where(sums["count"] > 0, sums["ratio"] / sums["count"], 1)
+                mean_weight = importance.running_mean(mean_weight, batch_mean, learned.updates)
+                losses = losses * ratio / mean_weight
+                effective = jnp.square(batch_mean) * sums["count"] / (sums["squares"] + 1e-30)
+                terms |= {"weight_mean": ratio, "weight_clipped": clipped, "weight_ess": effective}
+            weights = mean_weights(played, sums["count"])
+            means = {k: (weights * term).sum() for k, term in (terms | {"td_loss": losses}).items()}
+            return means["td_loss"], (mean_weight, means)
+
+        gradients, (mean_weight, means) = jax.grad(loss, (0, 1), has_aux=True)(
+            policy.weights, learned.coach
+        )
+        return gradients, mean_weight, {name: x / sharing.n_sets for name, x in means.items()}
+
+    def update(
+        self, learned: Learned, batch: Trajectory, real: Array, steps: Array, ages: Array = None
+    ) -> tuple[Learned, Metrics]:
+        settings = self.settings
+        gradients, mean_weight, metrics = self._gradients(
+            learned, batch, batch.played & real[:, None]
+        )
+        if ages is not None:
+            metrics["sample_age"] = ages.sum(dtype=jnp.float32) / settings.batch_size
+        gradients, metrics = self.shards.sum((gradients, metrics))
+        rate = settings.learning_rate * learning_rate_factor(settings, steps)
+        parts, states = [learned.policy.weights, learned.coach], list(learned.optimiser)
+        for index, name in enumerate(("grad_norm", "mixer_grad_norm")[: len(states)]):
+            parts[index], states[index], metrics[name] = optimiser.descend(
+                settings, parts[index], gradients[index], states[index], rate
+            )
+        learned = learned._replace(
+            policy=replace(learned.policy, weights=parts[0]),
+            coach=parts[1],
+            optimiser=tuple(states),
+            statistics=mean_weight,
+        )
+        return self.count_update(learned, tuple(parts)), metrics
+
+    def learn(
+        self, learned: Learned, local: Any, trajectory: Trajectory, key: Array, clock: Clock
+    ) -> tuple[Learned, Any, Metrics]:
+        if self.settings.replay:
+            local = self.replay.add(local, trajectory, clock.rollouts, clock.before)
+            learned, metrics = self._learn_from_replay(learned, local, key, clock)
+        else:
+
+            def update(learned: Learned, envs: Array, real: Array) -> tuple[Learned, Metrics]:
+                part = take(trajectory._replace(memory=None), envs)
+                part = part._replace(memory=take(trajectory.memory, envs, axis=0))
+                return self.update(learned, part, real, clock.before)
+
+            learned, metrics = self.over_minibatches(update, learned, key)
+        return self.rescale_inputs(learned, trajectory), local, metrics
+
+    def _learn_from_replay(
+        self, learned: Learned, buffer: Any, key: Array, clock: Clock
+    ) -> tuple[Learned, Metrics]:
+        settings, rollouts = self.settings, clock.rollouts + 1
+
+        @jax.jit  # traced once, for the metrics' names and for the loop
+        def update(learned: Learned) -> tuple[Learned, Metrics]:
+            sample_key = jax.random.fold_in(key, learned.updates)
+            batch, played_at = self.replay.sample(buffer, sample_key, rollouts)
+            real = np.ones(len(played_at), bool)
+            return self.update(learned, batch, real, clock.before, clock.before - played_at)
+
+        def add_update(carry: tuple[Learned, Metrics]) -> tuple[Learned, Metrics]:
+            learned, metrics = update(carry[0])
+            return learned, jax.tree.map(jnp.add, carry[1], metrics)
+
+        # Counted from the steps played, so the rate does not depend on `parallels`.
+        due = (clock.after - settings.start_training) // settings.training_frequency
+        due = jnp.where(self.replay.ready(rollouts), due, 0)
+        nothing = jax.tree.map(jnp.zeros_like, update.eval_shape(learned)[1])
+        return jax.lax.while_loop(lambda c: c[0].updates < due, add_update, (learned, nothing))

@@ -1,0 +1,118 @@
+"""A replay buffer on the device: a ring of slots for each environment, read in sequences."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from covey.config.settings import Settings
+from covey.maths.shards import Shards
+from covey.types import Array, Trajectory, View
+
+
+class Buffer(NamedTuple):
+    """[env, slot, ...] arrays, in which each observation stands once."""
+
+    views: View
+    moves: tuple[Array, Array, Array]
+    """Actions, log-probabilities and rewards."""
+    starts: tuple[Array, Array]
+    """[env, rollout, ...]: the policy's memory and the step count when each rollout began."""
+
+
+def blocks(settings: Settings) -> int:
+    """Batches draw evenly from this many blocks of environments, on any number of devices."""
+    return math.gcd(settings.parallels, settings.batch_size)
+
+
+@dataclass(frozen=True)
+class Replay:
+    settings: Settings
+    shards: Shards
+
+    @property
+    def capacity(self) -> int:
+        """In rollouts."""
+        return self.settings.buffer_size // (self.settings.parallels * self.settings.horizon_size)
+
+    @property
+    def length(self) -> int:
+        assert self.settings.sequence_length is not None
+        return self.settings.sequence_length
+
+    def shapes(self, trajectory: Trajectory) -> Buffer:
+        def ring(tree: Any, slots: int) -> Any:
+            def shape(leaf: Array) -> Any:
+                return jax.ShapeDtypeStruct((leaf.shape[1], slots, *leaf.shape[2:]), leaf.dtype)
+
+            return jax.tree.map(shape, tree)
+
+        slots, memory = self.capacity * self.settings.horizon_size, trajectory.memory
+        starts = (
+            jax.ShapeDtypeStruct((1, *memory.shape), memory.dtype),
+            jax.ShapeDtypeStruct((1, memory.shape[0]), np.int32),
+        )
+        # One spare view, so that the last rollout of the ring has its closing observation.
+        return Buffer(
+            ring(trajectory.views, slots + 1),
+            ring(_moves(trajectory), slots),
+            ring(starts, self.capacity),
+        )
+
+    def add(self, buffer: Buffer, trajectory: Trajectory, rollouts: Array, steps: Array) -> Buffer:
+        """Store the rollout that follows `rollouts` others and began after `steps` steps."""
+
+        def write(rings: Any, values: Any, at: Array) -> Any:
+            return jax.tree.map(
+                lambda ring, new: jax.lax.dynamic_update_slice_in_dim(
+                    ring, jnp.swapaxes(new, 0, 1), at, axis=1
+                ),
+                rings,
+                values,
+            )
+
+        place = rollouts % self.capacity
+        slot = place * self.settings.horizon_size
+        starts = (trajectory.memory[None], jnp.full((1, len(trajectory.memory)), steps))
+        return Buffer(
+            write(buffer.views, trajectory.views, slot),
+            write(buffer.moves, _moves(trajectory), slot),
+            write(buffer.starts, starts, place),
+        )
+
+    def ready(self, rollouts: Array) -> Array:
+        return rollouts >= -(-self.length // self.settings.horizon_size)
+
+    def sample(self, buffer: Buffer, key: Array, rollouts: Array) -> tuple[Trajectory, Array]:
+        """A batch from a buffer that was given `rollouts` rollouts, and when each was played."""
+        settings, horizon = self.settings, self.settings.horizon_size
+        count, slots = blocks(settings), self.capacity * horizon
+        # The newest closing observation overwrites the oldest rollout's first, so that one is out.
+        usable = jnp.minimum(rollouts, self.capacity - 1)
+        oldest = (rollouts - usable) % self.capacity * horizon
+        # Memory is stored once a rollout, so recurrent sequences start where rollouts do.
+        stride = horizon if settings.use_rnn else 1
+        choices = (usable * horizon - self.length) // stride + 1
+        bits = self.shards.own(jax.random.bits(key, (count, settings.batch_size // count, 2)))
+        draws, block = (bits >> 1).astype(jnp.int32), settings.parallels // count
+        envs = (draws[..., 0] % block + block * np.arange(len(draws))[:, None]).ravel()
+        first = oldest + draws[..., 1].ravel() % choices * stride
+        times = (first + np.arange(self.length + 1)[:, None]) % slots
+        # Until the next rollout wraps around, the newest observation is in the spare view.
+        newest = (rollouts % self.capacity == 0) & (times == 0)
+        view_times = jnp.where(newest, slots, times)
+
+        def read(rings: Any, at: Array) -> Any:
+            return jax.tree.map(lambda x: x.at[envs, at].get(mode="promise_in_bounds"), rings)
+
+        actions, log_probs, rewards = read(buffer.moves, times[:-1])
+        memory, played_at = read(buffer.starts, times[0] // horizon)
+        views = read(buffer.views, view_times)
+        return Trajectory(views, actions, None, log_probs, rewards, memory), played_at
+
+
+def _moves(trajectory: Trajectory) -> tuple[Array, Array, Array]:
+    return trajectory.actions, trajectory.log_probs, trajectory.rewards

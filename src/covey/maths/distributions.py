@@ -1,0 +1,122 @@
+"""Action distributions. Each samples from noise that the caller draws, in bulk."""
+
+import math
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from covey.types import Array
+
+IMPOSSIBLE = -1e30  # finite, so that a probability of 0 times its logarithm is 0
+
+
+def uniform_from_bits(bits: Array) -> Array:
+    """Random uint32 words as floats strictly between 0 and 1."""
+    return ((bits >> 9).astype(jnp.float32) + 0.5) / 2**23
+
+
+def _choices(like: Array) -> np.ndarray:
+    return np.arange(len(like), dtype=np.int32).reshape(-1, *[1] * (like.ndim - 1))
+
+
+def pick(values: Array, actions: Array) -> Array:
+    """`values[actions[...], ...]`, without a gather, which is slow on CPUs."""
+    return jnp.where(_choices(values) == actions, values, 0).sum(0)
+
+
+def best(values: Array) -> Array:
+    """The first index of the largest value on the first axis."""
+    last = len(values) - 1
+    return jnp.where(values == values.max(0), _choices(values), last).min(0)
+
+
+def legal_only(values: Array, mask: Array | None) -> Array:
+    return values if mask is None else jnp.where(mask, values, IMPOSSIBLE)
+
+
+class Categorical(NamedTuple):
+    """The action axis comes first here, as CPUs vectorise badly over a short last axis."""
+
+    log_probs: Array
+
+    @classmethod
+    def softmax(cls, logits: Array, mask: Array | None) -> Self:
+        return cls(jax.nn.log_softmax(legal_only(logits, mask), axis=0))
+
+    @classmethod
+    def greedy(cls, values: Array, mask: Array | None) -> Self:
+        return cls(jnp.where(_choices(values) == best(legal_only(values, mask)), 0.0, IMPOSSIBLE))
+
+    def explore(self, epsilon: Array, mask: Array | None) -> "Categorical":
+        """With chance `epsilon`, any legal action instead: epsilon-greedy, or bounded softmax."""
+        even = 1 / len(self.log_probs) if mask is None else mask / jnp.maximum(mask.sum(0), 1)
+        probs = (1 - epsilon) * self.probs + epsilon * even
+        possible = probs > 1e-30
+        return Categorical(legal_only(jnp.log(jnp.where(possible, probs, 1)), possible))
+
+    @property
+    def probs(self) -> Array:
+        return jnp.exp(self.log_probs)
+
+    def sample(self, uniform: Array) -> Array:
+        probs = self.probs
+        order = np.arange(len(probs))
+        before = (order[:, None] < order).reshape(*order.shape * 2, *[1] * (probs.ndim - 1))
+        starts = jnp.where(before, probs[:, None], 0).sum(0)
+        # The last possible action whose stretch has begun, so rounding cannot pick any other.
+        return jnp.where((starts <= uniform) & (probs > 0), _choices(probs), 0).max(0)
+
+    def mode(self) -> Array:
+        return best(self.log_probs)
+
+    def log_prob(self, actions: Array) -> Array:
+        return pick(self.log_probs, actions)
+
+    def entropy(self) -> Array:
+        return -(self.probs * self.log_probs).sum(0)
+
+
+class Factored(NamedTuple):
+    """Independent choices on the last axis: MultiDiscrete actions, or the bits of a message."""
+
+    parts: Categorical
+
+    def sample(self, uniform: Array) -> Array:
+        return self.parts.sample(uniform)
+
+    def mode(self) -> Array:
+        return self.parts.mode()
+
+    def log_prob(self, actions: Array) -> Array:
+        return self.parts.log_prob(actions).sum(-1)
+
+    def entropy(self) -> Array:
+        return self.parts.entropy().sum(-1)
+
+
+class Gaussian(NamedTuple):
+    """Independent normals on the last axis. Dimensions outside `mask` are fixed at 0."""
+
+    mean: Array
+    log_std: Array
+    mask: Array
+
+    def sample(self, normal: Array) -> Array:
+        return self.mask * (self.mean + jnp.exp(self.log_std) * normal)
+
+    def mode(self) -> Array:
+        return self.mask * self.mean
+
+    def log_prob(self, actions: Array) -> Array:
+        scores = (actions - self.mean) * jnp.exp(-self.log_std)
+        each = -0.5 * jnp.square(scores) - self.log_std - 0.5 * math.log(2 * math.pi)
+        return (self.mask * each).sum(-1)
+
+    def entropy(self) -> Array:
+        each = self.log_std + 0.5 * math.log(2 * math.pi * math.e)
+        return jnp.broadcast_to(self.mask * each, self.mean.shape).sum(-1)
+
+
+Distribution = Categorical | Factored | Gaussian

@@ -1,0 +1,85 @@
+"""Dense and convolutional layers. NumPy initialises them, so that nothing compiles at the start."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from covey.types import Array
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": jax.nn.relu,
+    "tanh": jnp.tanh,
+    "leaky_relu": partial(jax.nn.leaky_relu, negative_slope=0.01),
+    "elu": jax.nn.elu,
+    "sigmoid": jax.nn.sigmoid,
+}
+HIDDEN_GAIN = 2**0.5
+
+
+def orthogonal(rng: np.random.Generator, rows: int, columns: int, gain: Array = 1.0) -> np.ndarray:
+    basis, triangle = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
+    basis *= np.sign(np.diag(triangle))
+    return np.ascontiguousarray(gain * (basis if rows >= columns else basis.T), np.float32)
+
+
+def layer_norm(values: Array) -> Array:
+    centred = values - values.mean(-1, keepdims=True)
+    return centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + 1e-5)
+
+
+class Dense(eqx.Module):
+    weight: Array
+    bias: Array
+
+    @classmethod
+    def create(
+        cls, rng: np.random.Generator, inputs: int, outputs: int, gain: Array = HIDDEN_GAIN
+    ) -> Self:
+        return cls(orthogonal(rng, inputs, outputs, gain), np.zeros(outputs, np.float32))
+
+    def __call__(self, values: Array) -> Array:
+        return values @ self.weight + self.bias
+
+
+class ImageEncoder(eqx.Module):
+    """Three convolutions and a dense layer. The first one's stride grows with the image."""
+
+    kernels: tuple[Array, ...]
+    biases: tuple[Array, ...]
+    output: Dense
+    strides: tuple[tuple[int, ...], ...] = eqx.field(static=True)
+
+    FEATURES = 64
+    LARGEST_MAP = 20
+
+    @classmethod
+    def create(cls, rng: np.random.Generator, shape: tuple[int, ...]) -> Self:
+        sides, channels = np.array(shape[:2]), shape[2]
+        patch = -(-sides // cls.LARGEST_MAP)
+        kernels, strides = [], []
+        for width, stride in ((16, patch), (32, (2, 2)), (32, (2, 2))):
+            window = np.maximum(stride, 3).tolist()
+            weights = orthogonal(rng, window[0] * window[1] * channels, width, HIDDEN_GAIN)
+            kernels.append(weights.reshape(*window, channels, width))
+            strides.append(tuple(map(int, stride)))
+            sides, channels = -(-sides // stride), width
+        biases = tuple(np.zeros(kernel.shape[-1], np.float32) for kernel in kernels)
+        output = Dense.create(rng, int(sides.prod()) * channels, cls.FEATURES)
+        return cls(tuple(kernels), biases, output, tuple(strides))
+
+    def __call__(self, images: Array) -> Array:
+        """[..., height, width, channels] to [..., FEATURES]."""
+        maps = images.reshape(-1, *images.shape[-3:]).astype(jnp.float32)
+        if images.dtype == jnp.uint8:
+            maps = maps / 255
+        for kernel, bias, stride in zip(self.kernels, self.biases, self.strides, strict=True):
+            maps = jax.lax.conv_general_dilated(
+                maps, kernel, stride, "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+            )
+            maps = jax.nn.relu(maps + bias)
+        return jax.nn.relu(self.output(maps.reshape(*images.shape[:-3], -1)))

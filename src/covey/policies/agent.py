@@ -1,0 +1,167 @@
+"""One trained agent, which acts alone on what its environment gives it."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from covey.encoding import decode_action, encode_mask, encode_observation
+from covey.errors import TaskError
+from covey.policies import single
+from covey.policies.policy import Policy
+from covey.policies.seeds import private_generator, shared_signal
+from covey.spaces import ActionSpace, Composite
+
+Messages = Mapping[str, Any] | Sequence[Any]
+
+
+@lru_cache(maxsize=64)
+def _compiled(function: Callable, structure: Any, greedy: bool) -> Callable:
+    """Takes the policy as bare arrays: quick to pass, and one compilation serves a whole team."""
+    return jax.jit(lambda arrays, *rest: function(structure.unflatten(arrays), greedy, *rest))
+
+
+class Agent:
+    """It holds its own network and memory, and nothing of its teammates'."""
+
+    def __init__(self, team_policy: Policy, index: int, greedy: bool) -> None:
+        self.index, self.greedy = index, greedy
+        self.policy = team_policy.for_play(greedy).for_agent(index)
+        self.design = self.policy.design
+        self.name = self.design.spec.names[index]
+        arrays, structure = jax.tree.flatten(self.policy)
+        arrays = jax.device_put(arrays)
+        self._act = partial(_compiled(single.act, structure, greedy), arrays)
+        self._send = partial(_compiled(single.send, structure, greedy), arrays)
+        self._seed: int | None = None
+        self._step, self._generator = 0, private_generator(None, self.name)
+        self.reset()
+
+    @property
+    def action_space(self) -> ActionSpace:
+        return self.design.spec.agents[self.index].action_space
+
+    def seated(self, name: str) -> Self:
+        """A copy with its own memory, whose private draws are those of the seat `name`."""
+        other = copy.copy(self)
+        other.name, other._seed, other._generator = name, None, private_generator(None, name)
+        other.reset()
+        return other
+
+    def reset(self, seed: int | None = None) -> None:
+        """Start an episode. Give teammates the same seed; with none, the last one goes on."""
+        design = self.design
+        if seed is not None:
+            self._seed, self._step = int(seed), 0
+            self._generator = private_generator(self._seed, self.name)
+        self._memory: Any = np.zeros(design.architecture.memory_size, np.float32)
+        self._last_action: Any = design.no_actions()
+        self._last_messages = np.zeros(design.spec.n_agents * design.message_bits, np.int32)
+
+    def situation(self, observation: Any, action_mask: Any, signal: int) -> single.Situation:
+        design, spec = self.design, self.design.spec
+        if isinstance(observation, Mapping):
+            action_mask = observation.get("action_mask") if action_mask is None else action_mask
+            if not isinstance(spec.agents[self.index].observation_space, Composite):
+                observation = observation.get("observation", observation)
+        try:
+            vector, image = encode_observation(spec, self.index, observation)
+            mask = encode_mask(spec, self.index, action_mask)
+        except ValueError as error:
+            raise TaskError(f"{self.name}: {error}") from None
+        if not np.isfinite(vector).all():
+            raise TaskError(f"{self.name}: the observation holds NaN or infinity")
+        if action_mask is not None and not mask.any(-1).all():
+            raise TaskError(f"{self.name} has no legal action")
+        return single.Situation(
+            vector,
+            image,
+            None if design.continuous else mask,
+            self._memory,
+            self._last_action if design.last_action else None,
+            self._last_messages if design.remembers_messages else None,
+            np.int32(signal) if design.signal_size else None,
+        )
+
+    def _signal(self, step: int) -> int:
+        if not self.design.signal_size:
+            return 0
+        if self._seed is None:
+            raise TaskError(
+                f"{self.name} reads a shared signal: call reset(seed) first, with the same "
+                "seed for every agent"
+            )
+        return shared_signal(self._seed, step, self.design.signal_size)
+
+    def _heard(self, messages: Messages | None) -> np.ndarray | None:
+        names, bits = self.design.spec.names, self.design.message_bits
+        if not bits:
+            if messages is not None:
+                raise TaskError(f"{self.name} was trained without messages, so it takes none")
+            return None
+        if isinstance(messages, Mapping) and messages.keys() <= set(names):
+            messages = [messages.get(name, np.zeros(bits)) for name in names]
+        shapes = [] if messages is None else [np.shape(message) for message in messages]
+        if shapes != [(bits,)] * len(names) or not np.isin(np.asarray(messages), (0, 1)).all():
+            raise TaskError(
+                f"{self.name} needs `messages`: what send() gave for each of {', '.join(names)}, "
+                f"by name or in that order, {bits} bit(s) each"
+            )
+        return np.asarray(messages, np.int32)
+
+    def send(self, observation: Any) -> np.ndarray:
+        """This step's message, as bits. Send before `act`; it leaves the memory alone."""
+        if not self.design.message_bits:
+            raise TaskError(f"{self.name} was trained without messages (coordination=message)")
+        noise = self._generator.random(self.design.message_bits, np.float32)
+        return np.array(self._send(self.situation(observation, None, 0), noise)[0])
+
+    def act(
+        self,
+        observation: Any,
+        action_mask: Any = None,
+        messages: Messages | None = None,
+        step: int | None = None,
+    ) -> Any:
+        """Choose an action and remember the step.
+
+        `step` numbers the shared signal. By default it counts this agent's calls since it was
+        seeded, so an agent that sits steps out must be told. Agents missing from a dict of
+        `messages` count as dead, and so as sending zeros.
+        """
+        step = self._step if step is None else int(step)
+        situation = self.situation(observation, action_mask, self._signal(step))
+        heard, generator = self._heard(messages), self._generator
+        draw = generator.standard_normal if self.design.continuous else generator.random
+        decision = self._act(situation, heard, draw(self.design.action_shape, np.float32))
+        self._step, self._memory, self._last_action = step + 1, decision.memory, decision.action
+        if heard is not None:
+            self._last_messages = heard.ravel()
+        return decode_action(self.design.spec, self.index, np.array(decision.environment_action))
+
+    def message_probabilities(self, observation: Any) -> np.ndarray:
+        """Each bit's chance of being 1, at the present memory."""
+        noise = np.zeros(self.design.message_bits, np.float32)
+        message, chances = self._send(self.situation(observation, None, 0), noise)
+        return np.asarray(message if self.greedy else chances, float)
+
+    def action_probabilities(
+        self,
+        observation: Any,
+        action_mask: Any = None,
+        messages: Messages | None = None,
+        signal: int = 0,
+    ) -> np.ndarray:
+        """Padded [action] or [part, action] probabilities, without advancing the memory."""
+        if self.design.continuous:
+            raise TaskError(f"{self.name}'s actions are continuous, so they have no probabilities")
+        situation = self.situation(observation, action_mask, signal)
+        noise = np.zeros(self.design.action_shape, np.float32)
+        decision = self._act(situation, self._heard(messages), noise)
+        probabilities = np.asarray(decision.parameters, float)
+        if self.greedy:
+            return np.eye(probabilities.shape[-1])[np.asarray(decision.action)]
+        return probabilities / probabilities.sum(-1, keepdims=True)

@@ -1,0 +1,200 @@
+"""A team's policy as arrays. The same code acts, is trained and is exported.
+
+An agent reads only its own row of a view, the shared signal and the messages.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from covey.maths.distributions import Categorical, Distribution, Factored, Gaussian
+from covey.maths.statistics import Moments
+from covey.networks.network import Inputs, Network, join
+from covey.networks.sharing import Sharing
+from covey.policies.design import Design
+from covey.types import Array, View
+
+LOGIT_GAIN = 0.01  # start near uniform
+INITIAL_LOG_STD = -0.5
+
+
+class Weights(eqx.Module):
+    """What gradients change. Each array's first axis is the parameter set."""
+
+    network: Network
+    listener: Network | None
+    """With messages, `network` gives the bits and some features, and this gives the action."""
+    log_std: Array | None
+
+
+class Choice(NamedTuple):
+    actions: Array
+    messages: Array | None
+    log_probs: Array
+    memory: Array
+
+
+class Policy(eqx.Module):
+    weights: Weights
+    scaling: Moments | None
+    """[agent, feature] statistics of the observations."""
+    epsilon: Array
+    progress: Array
+    """The second number of the fingerprint."""
+    design: Design = eqx.field(static=True)
+    seats: Array | None = None
+    """Which agents the rows of a view belong to. None is the whole team."""
+
+    @classmethod
+    def create(cls, design: Design, rng: np.random.Generator) -> Self:
+        spec, sharing, shape = design.spec, design.sharing, design.architecture
+        scaling = Moments.empty(spec.n_agents, spec.vector_size) if design.scaled_inputs else None
+        blank = cls(None, scaling, np.zeros((), np.float32), np.zeros((), np.float32), design)  # type: ignore[arg-type]
+        inputs = jax.eval_shape(blank.inputs, design.blank_view(design.blank_observation(1, 1)))
+        gains = np.full(spec.action_slots[0].size, LOGIT_GAIN)
+        listener = log_std = None
+        if design.message_bits:
+            width = (shape.after or (shape.memory_size,))[-1] or 64
+            heard = np.zeros((1, 1, spec.n_agents * design.message_bits))
+            features = Inputs(np.zeros((1, 1, spec.n_agents, width)), heard)
+            after = replace(shape, before=(), memory_size=0, after=(width,))
+            listener = Network.create(rng, after, sharing, features, gains)
+            gains = np.repeat([LOGIT_GAIN, 1.0], [design.message_bits, width])
+            shape = replace(shape, after=shape.after[:-1])
+        if design.continuous:
+            log_std = np.full((sharing.n_sets, *design.action_shape), INITIAL_LOG_STD, np.float32)
+        network = Network.create(rng, shape, sharing, inputs, gains)
+        return replace(blank, weights=Weights(network, listener, log_std))
+
+    def for_agent(self, index: int) -> Self:
+        """One agent's policy, which holds nothing of its teammates'."""
+        own_set = self.design.sharing.set_of_agent[index]
+        weights = jax.tree.map(lambda leaf: np.asarray(leaf)[own_set][None], self.weights)
+        alone = Sharing((0,))
+        weights = replace(
+            weights,
+            network=replace(weights.network, sharing=alone),
+            listener=weights.listener and replace(weights.listener, sharing=alone),
+        )
+        scaling = jax.tree.map(lambda leaf: np.asarray(leaf)[index][None], self.scaling)
+        return replace(self, weights=weights, scaling=scaling, seats=np.array([index], np.int32))
+
+    def _rows(self, table: np.ndarray) -> Array:
+        return table if self.seats is None else jnp.asarray(table)[self.seats]
+
+    def with_own_fingerprint(self, view: View) -> View:
+        if not self.design.fingerprint:
+            return view
+        now = jnp.stack([self.epsilon, self.progress])
+        return view._replace(fingerprint=jnp.broadcast_to(now, (*view.ended.shape, 2)))
+
+    def observed(self, view: View) -> Array:
+        """The observation vectors as networks take them."""
+        vector = view.observation.vector.astype(jnp.float32)
+        return vector if self.scaling is None else self.scaling.as_input(vector)
+
+    def identities(self) -> Array | None:
+        eye = np.eye(self.design.spec.n_agents, dtype=np.float32)
+        return self._rows(eye) if self.design.agent_id else None
+
+    def signal(self, view: View) -> Array | None:
+        size = self.design.signal_size
+        return jax.nn.one_hot(view.signal, size, dtype=jnp.float32) if size else None
+
+    def inputs(self, view: View) -> Inputs:
+        """What each agent adds to its history in each slot of a [time, env] view."""
+        last_actions = view.last_actions
+        if last_actions is not None and self.design.continuous:
+            last_actions = jnp.clip(last_actions, -1, 1)
+        elif last_actions is not None:
+            width = self.design.spec.action_slots.shape[-1]
+            last_actions = jax.nn.one_hot(last_actions, width, dtype=jnp.float32)
+            last_actions = jax.lax.collapse(last_actions, 3)
+        public = (self.signal(view), view.last_messages, view.fingerprint)
+        for_all = [part[:, :, None].astype(jnp.float32) for part in public if part is not None]
+        own = join(self.observed(view), self.identities(), last_actions, *for_all)
+        return Inputs(own, image=view.observation.image)
+
+    def legal(self, view: View) -> Array | None:
+        """[action, time, env, agent, ...] booleans, or None if all is allowed.
+
+        A dead agent's only action is 0, so its log-probability is 0.
+        """
+        slots, (_, mask, alive, *_) = self.design.spec.action_slots, view.observation
+        if self.design.continuous:
+            return None
+        if mask is None or not self.design.masks:
+            if alive is None and slots.all():
+                return None
+            mask = self._rows(slots)[None, None]
+        elif not slots.all():
+            mask = mask & self._rows(slots)
+        if alive is not None:
+            living = alive.reshape(alive.shape + (1,) * (slots.ndim - 1))
+            mask = jnp.where(living, mask, np.arange(slots.shape[-1]) == 0)
+        return jnp.moveaxis(mask, -1, 0)
+
+    def message_distribution(self, outputs: Array) -> Factored:
+        logits = outputs[..., : self.design.message_bits]
+        return Factored(Categorical.softmax(jnp.stack([-logits, logits]), None))
+
+    def action_distribution(
+        self, outputs: Array, messages: Array | None, legal: Array | None
+    ) -> Distribution:
+        """`messages` is [time, env, agent, bit], from the whole team."""
+        design, weights = self.design, self.weights
+        if weights.listener is not None:
+            assert messages is not None
+            features = jnp.tanh(outputs[..., design.message_bits :])
+            heard = Inputs(features, 2.0 * jax.lax.collapse(messages, 2) - 1)
+            no_memory = weights.listener.empty_memory(outputs.shape[1])
+            outputs = weights.listener(heard, no_memory, np.zeros(outputs.shape[:2], bool))[0]
+        if weights.log_std is not None:
+            log_std = jnp.asarray(weights.log_std)[np.array(weights.network.sharing.set_of_agent)]
+            return Gaussian(outputs, log_std, self._rows(design.spec.action_slots))
+        outputs = outputs.reshape(*outputs.shape[:3], *design.spec.action_slots.shape[1:])
+        outputs = jnp.moveaxis(outputs, -1, 0)
+        form = Categorical.greedy if design.kind == "epsilon_greedy" else Categorical.softmax
+        choices = form(outputs, legal)
+        if design.kind != "softmax":
+            return choices.explore(self.epsilon, legal)
+        return Factored(choices) if design.action_shape else choices
+
+    def for_play(self, greedy: bool) -> Self:
+        """The policy without its exploration. Sampling Q policies keep their last epsilon."""
+        if self.design.kind == "bounded_softmax":
+            return replace(self, design=replace(self.design, kind="softmax"))
+        if self.design.kind == "epsilon_greedy" and greedy:
+            # The largest value is also the softmax's mode, even where epsilon is 1.
+            return replace(self, design=replace(self.design, kind="softmax"))
+        return self
+
+    def choose(
+        self, view: View, memory: Array, noise: Array, message_noise: Array, greedy: bool = False
+    ) -> Choice:
+        """The whole team's choice in one slot of a batch of environments."""
+        view = jax.tree.map(lambda leaf: leaf[None], view)
+        outputs, memories = self.weights.network(self.inputs(view), memory, view.ended)
+        alive, messages, log_probs = view.observation.alive, None, 0.0
+        if self.design.message_bits:
+            speech = self.message_distribution(outputs)
+            messages = speech.mode() if greedy else speech.sample(message_noise[None])
+            messages = messages if alive is None else messages * alive[..., None]
+            log_probs = speech.log_prob(messages)
+        distribution = self.action_distribution(outputs, messages, self.legal(view))
+        actions = distribution.mode() if greedy else distribution.sample(noise[None])
+        if alive is not None and self.design.continuous:
+            actions = actions * alive[..., None]
+        log_probs = log_probs + distribution.log_prob(actions)
+        return jax.tree.map(lambda leaf: leaf[0], Choice(actions, messages, log_probs, memories))
+
+    def to_environment(self, actions: Array) -> Array:
+        """Box actions scaled and clipped to their bounds; others as they are."""
+        if not self.design.continuous:
+            return actions
+        centre, radius, low, high = map(self._rows, self.design.action_ranges)
+        return jnp.clip(centre + radius * actions, low, high)

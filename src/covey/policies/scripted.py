@@ -1,0 +1,81 @@
+"""Teammates that were not trained: the user's own rules, and random play."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+
+from covey.encoding import decode_action, encode_mask
+from covey.errors import SettingsError, TaskError
+from covey.policies.seeds import private_generator
+from covey.spaces import ActionSpace, Box, from_gymnasium
+from covey.types import AgentSpec, TeamSpec
+
+
+class ScriptedAgent:
+    """Wraps a function of the observation, or an object with `act` and, if it likes, `reset`."""
+
+    def __init__(self, name: str, script: Any) -> None:
+        self.name, self.script = name, script
+        self._act = getattr(script, "act", script)
+        if not callable(self._act):
+            raise SettingsError(
+                f"{name} must be a loaded agent, a function of the observation, an object with "
+                f"an act method or covey.RandomAgent(), not {script!r:.60}"
+            )
+        self._takes_mask = "action_mask" in inspect.signature(self._act).parameters
+
+    def reset(self, seed: int | None = None) -> None:
+        if reset := getattr(self.script, "reset", None):
+            reset(**({"seed": seed} if "seed" in inspect.signature(reset).parameters else {}))
+
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        return self._act(observation, **({"action_mask": action_mask} if self._takes_mask else {}))
+
+    def action_probabilities(self, observation: Any, action_mask: Any = None) -> np.ndarray:
+        if not hasattr(self.script, "action_probabilities"):
+            raise TaskError(
+                f"{self.name} is scripted, so its distribution is unknown; give it a method "
+                "action_probabilities(observation, action_mask)"
+            )
+        return np.asarray(self.script.action_probabilities(observation, action_mask), float)
+
+
+class RandomAgent:
+    """Plays every legal action equally often. A team or a task supplies a missing space."""
+
+    def __init__(self, action_space: Any = None, name: str = "random") -> None:
+        if not isinstance(action_space, ActionSpace | None):
+            action_space = from_gymnasium(action_space)
+        self.action_space, self.name = action_space, name
+        self._alone = action_space and TeamSpec((AgentSpec(name, Box((0,)), action_space),))
+        self._generator = private_generator(None, name)
+
+    @property
+    def _spec(self) -> TeamSpec:
+        if self._alone is None:
+            raise TaskError(f"{self.name} has no action space: use covey.RandomAgent(space)")
+        spec: TeamSpec = self._alone
+        return spec
+
+    def reset(self, seed: int | None = None) -> None:
+        if seed is not None:
+            self._generator = private_generator(seed, self.name)
+
+    def action_probabilities(self, observation: Any, action_mask: Any = None) -> np.ndarray:
+        mask = encode_mask(self._spec, 0, action_mask)
+        if not mask.any(-1).all():
+            raise TaskError(f"{self.name} has no legal action")
+        return mask / mask.sum(-1, keepdims=True)
+
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        if isinstance(self.action_space, Box):
+            low, high = self.action_space.bounds()
+            bounded = np.isfinite(high - low)
+            even = self._generator.uniform(np.where(bounded, low, 0), np.where(bounded, high, 1))
+            normal = np.clip(self._generator.standard_normal(len(low)), low, high)
+            return decode_action(self._spec, 0, np.where(bounded, even, normal))
+        legal = self.action_probabilities(observation, action_mask) > 0
+        return decode_action(
+            self._spec, 0, (legal * (1 + self._generator.random(legal.shape))).argmax(-1)
+        )

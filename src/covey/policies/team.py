@@ -1,0 +1,177 @@
+"""A team of agents, from one run or put together from anywhere."""
+
+import copy
+import math
+import secrets
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from covey.errors import SettingsError, TaskError, unknown
+from covey.policies.agent import Agent
+from covey.policies.joint import Context, JointDistribution, action_count
+from covey.policies.policy import Policy
+from covey.policies.scripted import RandomAgent, ScriptedAgent
+from covey.spaces import ActionSpace, Box
+from covey.types import AgentSpec, TeamSpec
+
+Member = Agent | RandomAgent | ScriptedAgent
+
+
+class Team:
+    """Seats, by name, filled by loaded agents, scripts or `RandomAgent`s.
+
+    Loaded agents are copied, so each seat has its own memory and its own private draws.
+    """
+
+    def __init__(self, agents: Mapping[str, Any], spec: TeamSpec | None = None) -> None:
+        if not agents:
+            raise SettingsError("a team needs at least one agent")
+        loaded = [agent for agent in agents.values() if isinstance(agent, Agent)]
+        known = spec or (loaded[0].design.spec if loaded else None)
+        self._spaces = {a.name: a.action_space for a in known.agents} if known else {}
+        self._members = {name: self._seat(name, agent) for name, agent in agents.items()}
+        self._loaded = {n: m for n, m in self._members.items() if isinstance(m, Agent)}
+        self._talkers = {n: m for n, m in self._loaded.items() if m.design.message_bits}
+        languages = {(m.design.message_bits, m.design.spec.names) for m in self._talkers.values()}
+        if len(languages) > 1:
+            raise SettingsError("agents that use messages must agree on message_bits and the team")
+        self._step = 0
+        Team.reset(self, secrets.randbits(63))
+
+    def _seat(self, name: str, agent: Any) -> Member:
+        member: Member
+        if isinstance(agent, Agent):
+            member = agent.seated(name)
+        elif isinstance(agent, RandomAgent) or (isinstance(agent, str) and agent == "random"):
+            space = getattr(agent, "action_space", None) or self._spaces.get(name)
+            member = RandomAgent(space, name)
+        else:
+            return agent if isinstance(agent, ScriptedAgent) else ScriptedAgent(name, agent)
+        if member.action_space is not None:
+            self._spaces[name] = member.action_space
+        return member
+
+    def for_task(self, spec: TeamSpec) -> "Team":
+        """A copy to play a task with, once every seat is seen to fit it."""
+        if set(self.agents) != set(spec.names):
+            raise SettingsError(
+                f"the team has {', '.join(self.agents)}, but the task has {', '.join(spec.names)}"
+            )
+        for seat in spec.agents:
+            if agent := self._loaded.get(seat.name):
+                require_fit(agent.design.spec.agents[agent.index], seat)
+        return Team({name: self._members[name] for name in spec.names}, spec)
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        return tuple(self._members)
+
+    def agent(self, name: str) -> Any:
+        """One agent alone. A loaded one is a copy, with its own memory and its own `reset`."""
+        if name not in self._members:
+            raise unknown("agent", name, self._members)
+        member = self._members[name]
+        return member.seated(name) if isinstance(member, Agent) else member
+
+    def reset(self, seed: int | None = None) -> None:
+        """Start an episode. With no seed, the random draws go on from the last one."""
+        if seed is not None:
+            self._step = 0
+        for member in self._members.values():
+            member.reset(seed)
+
+    def _acting(
+        self, observations: Mapping[str, Any], masks: Mapping[str, Any] | None
+    ) -> list[str]:
+        if not isinstance(observations, Mapping):
+            raise TaskError("a team takes its observations as a dict by agent name")
+        for name in (*observations, *(masks or ())):
+            if name not in self._members:
+                raise unknown("agent", name, self._members)
+        return [name for name in self._members if name in observations]
+
+    def act(
+        self, observations: Mapping[str, Any], action_masks: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """An action for each agent that has an observation."""
+        acting, masks = self._acting(observations, action_masks), action_masks or {}
+        messages = {n: self._talkers[n].send(observations[n]) for n in acting if n in self._talkers}
+        actions = {}
+        for name in acting:
+            member, arguments = self._members[name], (observations[name], masks.get(name))
+            if isinstance(member, Agent):
+                heard = messages if name in self._talkers else None
+                actions[name] = member.act(*arguments, heard, self._step)
+            else:
+                actions[name] = member.act(*arguments)
+        self._step += 1
+        return actions
+
+    def _space(self, name: str) -> ActionSpace:
+        if name not in self._spaces:
+            raise TaskError(f"the team does not know {name}'s action space")
+        return self._spaces[name]
+
+    @property
+    def joint_action_size(self) -> int | float:
+        """The number of joint actions; infinite where actions are continuous."""
+        return math.prod(action_count(self._space(name)) for name in self.agents)
+
+    def joint_distribution(
+        self, observations: Mapping[str, Any], action_masks: Mapping[str, Any] | None = None
+    ) -> JointDistribution:
+        """What the team would do with these observations. It does not advance any memory."""
+        acting = self._acting(observations, action_masks)
+        spec = TeamSpec(tuple(AgentSpec(name, Box((0,)), self._space(name)) for name in acting))
+        if spec.action_kind == "box":
+            raise TaskError("continuous actions have no joint distribution to enumerate")
+        # The distribution is worked out on demand, so it keeps today's memories and inputs.
+        members: dict[str, Any] = {name: copy.copy(self._members[name]) for name in acting}
+        observations, masks = copy.deepcopy((dict(observations), dict(action_masks or {})))
+        signals = math.lcm(*(agent.design.signal_size or 1 for agent in self._loaded.values()))
+        talkers = [name for name in acting if name in self._talkers]
+        chances = [p for n in talkers for p in members[n].message_probabilities(observations[n])]
+
+        def given(context: Context) -> list[np.ndarray]:
+            bits = np.array_split(np.array(context[1:]), len(talkers) or 1)
+            messages, tables = dict(zip(talkers, bits, strict=False)), []
+            for name, member in members.items():
+                shared: tuple = ()
+                if isinstance(member, Agent):
+                    signal = context[0] % (member.design.signal_size or 1)
+                    shared = (messages if name in talkers else None, signal)
+                tables.append(
+                    member.action_probabilities(observations[name], masks.get(name), *shared)
+                )
+            return tables
+
+        factors = (np.full(signals, 1 / signals), *(np.array([1 - p, p]) for p in chances))
+        return JointDistribution(spec, factors, given)
+
+
+class TrainedTeam(Team):
+    """A whole team from one run, which can also be evaluated in batches."""
+
+    def __init__(self, policy: Policy, origin: Any, greedy: bool | None = None) -> None:
+        self.policy, self.origin, self.spec = policy, origin, policy.design.spec
+        self.greedy = policy.design.greedy_by_default if greedy is None else greedy
+        names = enumerate(self.spec.names)
+        super().__init__({name: Agent(policy, index, self.greedy) for index, name in names})
+
+    def played(self, greedy: bool | None) -> Self:
+        """The same team, made greedy or sampling if `greedy` says so."""
+        return self if greedy is None else type(self)(self.policy, self.origin, greedy)
+
+
+def require_fit(trained: AgentSpec, seat: AgentSpec) -> None:
+    def describe(agent: AgentSpec) -> str:
+        images = "".join(f", an image of {image.image_shape}" for image in agent.images)
+        return f"{agent.vector_size} numbers{images} and {agent.action_space}"
+
+    if describe(trained) != describe(seat):
+        raise SettingsError(
+            f"the policy does not fit the task: {seat.name} was trained with {describe(trained)}, "
+            f"but the task has {describe(seat)}; check its env_args"
+        )

@@ -1,0 +1,201 @@
+"""One run, from settings to result. JAX is imported only once the settings have passed."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from covey.config.files import read_yaml
+from covey.config.resolve import Resolved, merge, resolve
+from covey.config.settings import Settings
+from covey.envs.registry import make_task, task_name
+from covey.errors import RunError, SettingsError, unknown
+from covey.runs.folder import LAST_POLICY, RunFolder, require_unused, run_prefix
+from covey.runs.metrics import read_metrics, require_logger
+
+if TYPE_CHECKING:
+    from covey.policies.team import TrainedTeam
+    from covey.training.callbacks import Callback
+    from covey.training.evaluation import Evaluation
+    from covey.training.loop import Run
+
+PathName = str | PathLike[str]
+MODES = ("train", "benchmark", "test")
+FREE_ON_RESUME = (
+    *("running_steps", "log_interval", "eval_interval", "test_episode", "checkpoint_seconds"),
+    *("keep_checkpoints", "logger", "project_name", "verbose"),
+    *("devices", "env_workers", "env_timeout"),
+)
+
+
+@dataclass(frozen=True)
+class Result:
+    run_dir: Path
+    settings: Settings
+    steps: int
+    seconds: float
+    evaluation: Evaluation
+    """Of the last policy."""
+
+    @property
+    def mean_return(self) -> float:
+        return self.evaluation.mean_return
+
+    @cached_property
+    def metrics(self) -> dict[str, np.ndarray]:
+        """The curves, by name, with NaN where a row has no value."""
+        return read_metrics(self.run_dir)
+
+    @cached_property
+    def policy(self) -> TrainedTeam:
+        from covey.deploy import load_policy
+
+        return load_policy(self.run_dir)
+
+    def __str__(self) -> str:
+        return (
+            f"Trained for {self.steps:,} steps in {self.seconds:.1f} s: {self.evaluation}\n"
+            f"Results are in {self.run_dir}"
+        )
+
+
+class Runner:
+    """Checked settings, ready to run. `source` is the user's own environment, if it has no name."""
+
+    def __init__(
+        self,
+        resolved: Resolved,
+        source: Any = None,
+        out: PathName | None = None,
+        callbacks: Sequence[Callback] = (),
+    ) -> None:
+        self.settings, self.notices = resolved
+        self.source = self.settings.task if source is None else source
+        self.out = None if out is None else Path(out).expanduser()
+        self.callbacks = (callbacks,) if callable(callbacks) else tuple(callbacks)
+        self._last_run = self.out
+        require_logger(self.settings)
+
+    def start(self, folder: RunFolder | None = None) -> Run:
+        """Build and compile the run, to be trained and closed by the caller."""
+        if folder is None and self.out is not None:
+            require_unused(self.out)
+        for notice in self.notices:
+            print(f"Note: {notice}", file=sys.stderr)
+        from covey.training.devices import start_jax
+        from covey.training.loop import Run
+
+        start_jax()  # before the user's module can, with one device
+        settings = self.settings
+        task = make_task(
+            self.source,
+            settings.env_args,
+            log_info=settings.log_info,
+            env_workers=settings.env_workers,
+            env_timeout=settings.env_timeout,
+        )
+        return Run(settings, task, folder or self.out, self.callbacks)
+
+    def run(self, mode: str = "train") -> Result:
+        """`train` and `benchmark` both train, evaluate as they go and keep the best policy.
+
+        `test` evaluates this runner's last run, or else the newest like it in `log_dir`.
+        """
+        if mode not in MODES:
+            raise unknown("mode", mode, MODES)
+        return self._test() if mode == "test" else self._train(None)
+
+    def _train(self, folder: RunFolder | None) -> Result:
+        with self.start(folder) as run:
+            self._last_run = run.folder.path
+            run.train(self.settings.running_steps)
+            result = Result(
+                run.folder.path, self.settings, run.steps, run.seconds, run.evaluation()
+            )
+        if self.settings.verbose:
+            print(result)
+        return result
+
+    def _test(self) -> Result:
+        from covey.deploy import evaluate
+
+        settings = self.settings
+        alike = Path(settings.log_dir).expanduser().glob(f"{run_prefix(settings)}*/{LAST_POLICY}")
+        newest = max(alike, key=lambda path: path.stat().st_mtime, default=None)
+        if (path := self._last_run or (newest and newest.parent)) is None:
+            raise RunError(f"{settings.log_dir} has no run of {settings.algo} on {settings.task}")
+        evaluation = evaluate(
+            path, self.source, episodes=settings.test_episode, env_args=settings.env_args
+        )
+        if settings.verbose:
+            print(f"{path}: {evaluation}")
+        record = RunFolder(path).record()
+        return Result(path, settings, record["steps"], record["seconds"], evaluation)
+
+
+def settle(
+    config_path: PathName | None, *layers: Mapping[str, Any], named: Mapping[str, Any]
+) -> Resolved:
+    """Settings from a file and later `layers`, for the algorithm and task that the call `named`."""
+    for name in named.keys() & merge(*layers[-1:]).keys():
+        raise SettingsError(f"{name} is given twice")
+    return resolve({} if config_path is None else read_yaml(config_path), *layers, named)
+
+
+def get_runner(
+    algo: str | None = None,
+    env: Any = None,
+    env_id: str | None = None,
+    config_path: PathName | None = None,
+    parser_args: Any = None,
+    *,
+    out: PathName | None = None,
+    callbacks: Sequence[Callback] = (),
+    **settings: Any,
+) -> Runner:
+    """A runner for `algo` on a task. Later layers win: preset, file, `parser_args`, keywords.
+
+    `env` is a family with `env_id`, a whole task name, or a class or factory. `out` is the run
+    folder itself; without it, each run gets a new folder under `log_dir`.
+    """
+    named: dict[str, Any] = {} if algo is None else {"algo": algo}
+    if isinstance(env, str):
+        named["task"] = env if env_id is None else f"{env}/{env_id}"
+    elif env_id is not None:
+        raise SettingsError("env_id goes with a family's name in env, such as env='mpe'")
+    elif env is not None:
+        named["task"] = task_name(env)
+    parsed = parser_args if isinstance(parser_args, Mapping | None) else vars(parser_args)
+    resolved = settle(config_path, parsed or {}, settings, named=named)
+    return Runner(resolved, None if isinstance(env, str) else env, out, callbacks)
+
+
+def resume(
+    run_dir: PathName, *, env: Any = None, callbacks: Sequence[Callback] = (), **changes: Any
+) -> Result:
+    """Go on from a run's last checkpoint. A larger `running_steps` extends a finished run.
+
+    Pass `env` again if it was defined in a script or notebook.
+    """
+    folder = RunFolder(run_dir)
+    stored = folder.stored_settings()
+    resolved = resolve(stored, changes)
+    before, after = resolve(stored).settings.effective(), resolved.settings.effective()
+    for name in merge(changes):
+        if name not in FREE_ON_RESUME and after.get(name) != before.get(name):
+            raise SettingsError(
+                f"{name} cannot change in a resumed run; start a new one with init_from={run_dir}"
+            )
+    runner = Runner(resolved, env, callbacks=callbacks)
+    folder.lock()
+    try:
+        return runner._train(folder)
+    finally:
+        folder.unlock()

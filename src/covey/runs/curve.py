@@ -1,0 +1,26 @@
+"""The learning-curve picture."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from covey.runs.metrics import Row
+from covey.runs.storage import replacing
+
+
+def draw_curve(path: Path, rows: Sequence[Row], title: str, label: str) -> None:
+    # A bare Figure needs no display and leaves the user's pyplot state alone.
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    figure = Figure(figsize=(7, 4))
+    figure.subplots_adjust(left=0.11, right=0.97, bottom=0.12, top=0.92)
+    axes = figure.add_subplot(xlabel="steps", ylabel=label)
+    for column, name, style in (("return", "training", "-"), ("eval_return", "evaluation", "o-")):
+        known = [row for row in rows if column in row]
+        axes.plot([row["step"] for row in known], [row[column] for row in known], style, label=name)
+    axes.set_title(title, parse_math=False)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower right")
+    with replacing(path) as partial:
+        figure.savefig(partial, format="png", dpi=110)

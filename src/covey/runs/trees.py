@@ -1,0 +1,29 @@
+"""Pytrees as named arrays. The names are part of the stored format."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from covey.errors import RunError
+
+Tree = TypeVar("Tree")
+
+
+def named_arrays(tree: Any) -> dict[str, Any]:
+    pairs = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in pairs}
+
+
+def fill(template: Tree, arrays: Mapping[str, np.ndarray], source: object) -> Tree:
+    """`template` with every array replaced. All of `arrays` must find a place of their shape."""
+    wanted = named_arrays(template)
+    for name in sorted(wanted.keys() | arrays.keys()):
+        stored, needed = (
+            f"{side[name].dtype}{list(side[name].shape)}" if name in side else "absent"
+            for side in (arrays, wanted)
+        )
+        if stored != needed:
+            raise RunError(f"{source} does not fit: its {name} is {stored}, but should be {needed}")
+    return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in wanted])

@@ -1,0 +1,239 @@
+"""Train in compiled chunks, with logging, evaluation and saving between them."""
+
+import contextlib
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import jax
+import numpy as np
+
+from covey.config.settings import Settings
+from covey.envs.base import PythonTask
+from covey.envs.registry import Task
+from covey.errors import RunError
+from covey.maths.schedules import learning_rate_factor
+from covey.policies.team import TrainedTeam
+from covey.runs import folder as files
+from covey.runs.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from covey.runs.curve import draw_curve
+from covey.runs.folder import RunFolder
+from covey.runs.metrics import MetricsLog, Row
+from covey.runs.policy_file import Origin, read_policy, save_policy
+from covey.training.callbacks import Callback, Progress
+from covey.training.devices import describe
+from covey.training.evaluation import Evaluation, Evaluator
+from covey.training.interrupts import deferred_signals
+from covey.training.progress import Display
+from covey.training.trainer import EVALUATION, Trainer
+
+CHUNK_SECONDS = 0.25  # how long a signal or the progress bar may have to wait
+LARGEST_CHECKPOINT_SHARE = 0.02
+
+
+def _next_multiple(steps: int, interval: int | None) -> int:
+    assert interval is not None
+    return (steps // interval + 1) * interval
+
+
+class Run:
+    """A run in progress. Chunk lengths follow the clock, but nothing that is learned does."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        task: Task,
+        folder: RunFolder | Path | None,
+        callbacks: Sequence[Callback] = (),
+    ) -> None:
+        """Go on with a locked `RunFolder`, or start a run in a new folder at the given path."""
+        self._began = time.monotonic()
+        self.settings, self.callbacks = settings, callbacks
+        self.display = Display(settings.verbose)
+        resumes = isinstance(folder, RunFolder) and folder.checkpoints()
+        start_from = (
+            None if resumes or not settings.init_from else read_policy(settings.init_from)[0]
+        )
+        self.trainer = trainer = Trainer(settings, task, start_from)
+        self.team_reward = trainer.collector.team_reward
+        greedy = trainer.design.greedy_by_default
+        self._evaluator = Evaluator(
+            task, trainer.design, settings.test_episode, self.team_reward, greedy
+        )
+        self._evaluated: tuple[int, Evaluation] | None = None
+        self._closers = [trainer.close, self._evaluator.close]
+        try:
+            self._open(folder)
+        except BaseException:
+            self.close()
+            raise
+        self.display.say(f"{settings.algo} on {settings.task}, using {describe(trainer.devices)}")
+        if isinstance(task, PythonTask) and settings.algorithm.central:
+            for notice in task.notices:
+                self.display.say(f"Note: {notice}", always=True)
+
+    def _open(self, folder: RunFolder | Path | None) -> None:
+        rows: list[Row] = []
+        if isinstance(folder, RunFolder):
+            self.folder = folder
+            checkpoint, problems = load_checkpoint(folder, self.trainer.state)
+            for problem in problems:
+                self.display.say(f"Note: {problem}; using an older checkpoint", always=True)
+            if checkpoint is not None:
+                self.trainer.restore(checkpoint.state)
+                self._began -= checkpoint.seconds
+                rows = checkpoint.rows
+            folder.write_settings(self.settings)
+        else:
+            self.folder = RunFolder.create(self.settings, folder)
+        self._closers.append(self.folder.unlock)
+        self.log = MetricsLog(self.folder, self.settings, rows)
+        self._closers.append(self.log.close)
+        self._last_row = (self.steps, self.seconds)
+        self._checkpoint_due = self.seconds + self.settings.checkpoint_seconds
+        self._record("running")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        while self._closers:
+            self._closers.pop()()
+
+    @property
+    def steps(self) -> int:
+        return self.trainer.steps
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    @property
+    def origin(self) -> Origin:
+        stored = self.settings.effective()
+        return Origin(
+            stored["algo"], stored["task"], stored["env_args"], self.team_reward, self.steps
+        )
+
+    def evaluation(self) -> Evaluation:
+        """Of the present policy, on episodes that depend only on the seed and the step."""
+        if self._evaluated is None or self._evaluated[0] != self.steps:
+            seed = [self.settings.seed, EVALUATION, self.steps]
+            self._evaluated = (self.steps, self._evaluator(self.trainer.policy, seed))
+        return self._evaluated[1]
+
+    def train(self, until: int) -> str:
+        """Train to `until` steps and save. Returns the status: `finished`, or `stopped` early."""
+        with deferred_signals() as signals:
+            self.display.start(self.steps, until)
+            try:
+                status = self._train(until, signals)
+            except Exception as error:
+                self._fail(error)
+                raise
+            finally:
+                self.display.stop()
+            self.save()
+            if status == "interrupted":
+                self._record(status)
+                self.display.say(
+                    f"Saved at step {self.steps:,}. Go on with: covey resume {self.folder.path}",
+                    always=True,
+                )
+            else:
+                title = f"{self.settings.algo} on {self.settings.task}"
+                label = f"return ({self.team_reward} over agents)"
+                draw_curve(self.folder.path / files.CURVE, self.log.rows, title, label)
+                self._record(status, evaluation=self.evaluation().summary())
+        return status
+
+    def _fail(self, error: Exception) -> None:
+        """Keep what was learned, unless it has taken in bad numbers or the disk is at fault."""
+        with contextlib.suppress(Exception):  # the first error is the one to report
+            if not isinstance(error, RunError):
+                self.save()
+            self._record("failed")
+        if kept := self.folder.checkpoints():
+            error.add_note(f"The last good checkpoint is {kept[0]}")
+
+    def _train(self, until: int, signals: list[int]) -> str:
+        settings, rollouts = self.settings, 1
+        while self.steps < until:
+            if signals:
+                return "interrupted"
+            if self.seconds >= self._checkpoint_due:
+                self.save()
+            evaluate_at = min(_next_multiple(self.steps, settings.eval_interval), until)
+            log_at = min(_next_multiple(self.steps, settings.log_interval), evaluate_at)
+            began = time.monotonic()
+            done = self.trainer.advance(log_at, rollouts)
+            each = max(time.monotonic() - began, 1e-6) / done
+            rollouts = min(math.ceil(CHUNK_SECONDS / each), 8 * rollouts)
+            if self.steps < log_at:
+                self.display.show(self.steps, None)
+            elif self._log_row(evaluate=self.steps >= evaluate_at) and self.steps < until:
+                return "stopped"
+        return "finished"
+
+    def _log_row(self, evaluate: bool) -> bool:
+        """Returns whether a callback asked to stop."""
+        steps, settings = self.steps, self.settings
+        row: Row = {"step": steps, **self.trainer.take_metrics()}
+        row["learning_rate"] = settings.learning_rate * learning_rate_factor(settings, steps)
+        row["seconds"] = self.seconds
+        row["steps_per_second"] = (steps - self._last_row[0]) / (self.seconds - self._last_row[1])
+        self._last_row = (steps, row["seconds"])
+        if evaluate:
+            self._add_evaluation(row)
+        progress = Progress(
+            steps, row, self.folder.path, lambda: TrainedTeam(self.trainer.policy, self.origin)
+        )
+        for callback in self.callbacks:
+            callback(progress)
+        if progress.stopped and not evaluate:
+            self._add_evaluation(row)
+        self.log.add(row)
+        self.display.show(steps, row)
+        return progress.stopped
+
+    def _add_evaluation(self, row: Row) -> None:
+        evaluation = self.evaluation()
+        row["eval_return"] = evaluation.mean_return
+        if evaluation.win_rate is not None:
+            row["eval_win_rate"] = evaluation.win_rate
+        earlier = (old["eval_return"] for old in self.log.rows if "eval_return" in old)
+        if evaluation.mean_return >= max(earlier, default=-math.inf):
+            self.save_policy(self.folder.path / files.BEST_POLICY)
+
+    def save_policy(self, path: Path) -> None:
+        policy = self.trainer.policy
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
+            raise RunError(f"the weights became NaN or infinite by step {self.steps:,}")
+        save_policy(path, policy, self.origin)
+
+    def save(self) -> None:
+        began = self.seconds
+        self.save_policy(self.folder.path / files.LAST_POLICY)
+        checkpoint = Checkpoint(self.trainer.state, self.log.rows, began)
+        save_checkpoint(self.folder, self.steps, checkpoint, self.settings.keep_checkpoints)
+        wait = self.settings.checkpoint_seconds
+        cheap_enough = (self.seconds - began) / LARGEST_CHECKPOINT_SHARE
+        self._checkpoint_due = self.seconds + (wait and max(wait, cheap_enough))
+
+    def _record(self, status: str, **more: object) -> None:
+        self.folder.write_record(
+            status=status,
+            algo=self.settings.algo,
+            task=self.settings.task,
+            seed=self.settings.seed,
+            steps=self.steps,
+            seconds=round(self.seconds, 3),
+            team_reward=self.team_reward,
+            device=describe(self.trainer.devices),
+            **more,
+        )

@@ -1,0 +1,215 @@
+"""Playing a policy for some slots, in compiled or Python environments, to the same trajectory."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from covey.envs.base import Env, EnvPool
+from covey.envs.batch import advance, select
+from covey.maths.distributions import uniform_from_bits
+from covey.policies.design import Design
+from covey.policies.policy import Choice, Policy
+from covey.types import Array, Observation, Outcome, Trajectory, View
+
+
+class Cursor(NamedTuple):
+    """Where each environment stands. Every array's first axis is the environment."""
+
+    env: Any
+    view: View
+    memory: Array
+    episode: Array
+    """The episode so far: its return, its length, and each info key's latest value or NaN."""
+    key: Array
+
+
+class Draws(NamedTuple):
+    env_keys: Array
+    signal: Array
+    noise: Array
+    message_noise: Array
+
+
+class Slot(NamedTuple):
+    view: View
+    actions: Array
+    messages: Array | None
+    log_probs: Array
+    rewards: Array
+    episode: Array
+
+
+class Rollout(NamedTuple):
+    trajectory: Trajectory
+    episodes: Array
+    """[time, env, column]: `Cursor.episode` after each slot."""
+
+    @property
+    def finished(self) -> Array:
+        """[time, env]: where that slot's step ended an episode."""
+        return self.trajectory.views.ended[1:]
+
+
+def zeros(shapes: Any) -> Any:
+    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+
+
+@dataclass(frozen=True)
+class Collector:
+    design: Design
+    horizon: int
+    team_reward: str
+    info_keys: tuple[str, ...]
+    individual_rewards: bool = False
+    greedy: bool = False
+
+    def start(self, seed: Sequence[int], states: Any, observation: Observation) -> Cursor:
+        """Environments whose first slot will start an episode. Arguments give only shapes."""
+        size, design = len(observation.vector), self.design
+        return Cursor(
+            env=zeros(states),
+            view=design.blank_view(zeros(observation)),
+            memory=np.zeros((size, design.spec.n_agents, design.architecture.memory_size), "f4"),
+            episode=np.zeros((size, 2 + len(self.info_keys)), np.float32),
+            key=np.random.default_rng(seed).integers(2**32, size=(size, 2), dtype=np.uint32),
+        )
+
+    def draw(self, cursor: Cursor) -> tuple[Cursor, Draws]:
+        """A whole rollout's random numbers, in one call, each environment's from its own key."""
+        design, agents, size = self.design, self.design.spec.n_agents, len(cursor.key)
+        widths = [2, 1, agents * int(np.prod(design.action_shape)), agents * design.message_bits]
+        count = self.horizon * sum(widths) + 2
+        keys = jax.random.wrap_key_data(cursor.key, impl="threefry2x32")
+        words = jax.vmap(lambda key: jax.random.bits(key, (count,), jnp.uint32))(keys)
+        by_slot = words[:, 2:].reshape(size, self.horizon, -1).swapaxes(0, 1)
+        env_keys, signal, noise, for_messages = jnp.split(by_slot, np.cumsum(widths)[:-1], -1)
+        noise = uniform_from_bits(noise).reshape(self.horizon, size, agents, *design.action_shape)
+        for_messages = for_messages.reshape(self.horizon, size, agents, design.message_bits)
+        draws = Draws(
+            env_keys,
+            (signal[..., 0] % max(design.signal_size, 1)).astype(jnp.int32),
+            jax.scipy.special.ndtri(noise) if design.continuous else noise,
+            uniform_from_bits(for_messages),
+        )
+        return cursor._replace(key=words[:, :2]), draws
+
+    def choose(self, policy: Policy, cursor: Cursor, draws: Draws) -> Choice:
+        view = policy.with_own_fingerprint(cursor.view)
+        return policy.choose(view, cursor.memory, draws.noise, draws.message_noise, self.greedy)
+
+    def absorb(
+        self, cursor: Cursor, choice: Choice, draws: Draws, seen: Observation, outcome: Outcome
+    ) -> tuple[Cursor, Slot]:
+        """Move on by one slot, given what the environments made of `choice`."""
+        old, size = cursor.view, len(cursor.key)
+        view = old._replace(
+            observation=seen,
+            ended=outcome.terminated | outcome.truncated,
+            terminal=outcome.terminated,
+            signal=None if old.signal is None else draws.signal,
+        )
+        if old.last_actions is not None:
+            none, alive = self.design.no_actions(1, 1), old.observation.alive
+            actions = choice.actions if alive is None else select(~alive, none, choice.actions)
+            view = view._replace(last_actions=select(old.ended, none, actions))
+        if old.last_messages is not None and choice.messages is not None:
+            heard = choice.messages.reshape(size, -1)
+            view = view._replace(last_messages=select(old.ended, 0, heard))
+        join = jnp.sum if self.team_reward == "sum" else jnp.mean
+        rewards = outcome.rewards.astype(jnp.float32)
+        team = join(rewards, axis=1, keepdims=True)
+        news = [outcome.info.get(key, jnp.full(size, jnp.nan))[:, None] for key in self.info_keys]
+        step = jnp.concatenate([team, jnp.ones_like(team), *news], axis=1, dtype=jnp.float32)
+        adds_up = np.arange(step.shape[1]) < 2
+        latest = jnp.where(jnp.isnan(step), cursor.episode, step)
+        episode = jnp.where(adds_up, cursor.episode + step, latest)
+        episode = select(old.ended, np.where(adds_up, 0, np.nan).astype("f4"), episode)
+        rewards = rewards if self.individual_rewards else team
+        slot = Slot(old, choice.actions, choice.messages, choice.log_probs, rewards, episode)
+        return cursor._replace(view=view, memory=choice.memory, episode=episode), slot
+
+    def finish(self, policy: Policy, memory: Array, slots: Slot, last: View) -> Rollout:
+        views = jax.tree.map(lambda all_, x: jnp.concatenate([all_, x[None]]), slots.view, last)
+        trajectory = Trajectory(policy.with_own_fingerprint(views), *slots[1:-1], memory)
+        return Rollout(trajectory, slots.episode)
+
+    def slot_shapes(self, trajectory: Trajectory) -> Slot:
+        """The shapes of the stacked slots from which `finish` makes such a trajectory."""
+        view = jax.tree.map(
+            lambda x: x.update(shape=(self.horizon, *x.shape[1:])), trajectory.views
+        )
+        shape = (*trajectory.rewards.shape[:2], 2 + len(self.info_keys))
+        return Slot(view, *trajectory[1:-1], jax.ShapeDtypeStruct(shape, np.float32))
+
+    def collect(self, env: Env, policy: Policy, cursor: Cursor) -> tuple[Cursor, Rollout]:
+        """One rollout of a compiled environment."""
+
+        def play(cursor: Cursor, draws: Draws) -> tuple[Cursor, Slot]:
+            choice = self.choose(policy, cursor, draws)
+            keys = jax.random.wrap_key_data(draws.env_keys, impl="threefry2x32")
+            actions = policy.to_environment(choice.actions)
+            states, seen, outcome = advance(env, cursor.env, cursor.view.ended, actions, keys)
+            return self.absorb(cursor._replace(env=states), choice, draws, seen, outcome)
+
+        end, slots = jax.lax.scan(play, *self.draw(cursor))
+        return end, self.finish(policy, cursor.memory, slots, end.view)
+
+    def start_compiled(self, env: Env, seed: Sequence[int], size: int) -> Cursor:
+        def first(keys: Array) -> tuple[Any, Observation]:
+            states = env.reset_batch(jax.random.wrap_key_data(keys, impl="threefry2x32"))
+            return states, env.observe_batch(states)
+
+        shapes = jax.eval_shape(first, jax.ShapeDtypeStruct((size, 2), np.uint32))
+        return self.start(seed, *shapes)
+
+    @cached_property
+    def _pool_functions(self) -> tuple[Any, Any]:
+        def decide(policy: Policy, cursor: Cursor, draws: Draws, time: Array) -> tuple:
+            now = jax.tree.map(lambda leaf: leaf[time], draws)
+            choice = self.choose(policy, cursor, now)
+            return policy.to_environment(choice.actions), choice, now
+
+        def begin(policy: Policy, cursor: Cursor) -> tuple:
+            cursor, draws = self.draw(cursor)
+            return cursor, draws, decide(policy, cursor, draws, 0)
+
+        def go_on(policy: Policy, cursor: Cursor, draws: Draws, time: Array, *step: Any) -> tuple:
+            cursor, slot = self.absorb(cursor, *step)
+            return cursor, slot, decide(policy, cursor, draws, time)
+
+        return jax.jit(begin), jax.jit(go_on)
+
+    def collect_slots(
+        self, steps: "PoolSteps", policy: Policy, cursor: Cursor
+    ) -> tuple[Cursor, Slot]:
+        """One rollout of Python environments, with one call of the policy for each slot."""
+        begin, go_on = self._pool_functions
+        cursor, draws, (actions, *decided) = begin(policy, cursor)
+        slots = []
+        for time in range(self.horizon):
+            result = steps.step(np.asarray(actions))
+            later = np.int32(min(time + 1, self.horizon - 1))
+            cursor, slot, (actions, *decided) = go_on(
+                policy, cursor, draws, later, *decided, *result
+            )
+            slots.append(slot)
+        return cursor, jax.tree.map(lambda *leaves: np.stack(leaves), *slots)
+
+
+class PoolSteps:
+    """A pool on the compiled timeline, whose very first step starts the episodes."""
+
+    def __init__(self, pool: EnvPool, seed: Sequence[int]) -> None:
+        self.pool = pool
+        seeds = np.random.default_rng(seed).choice(2**31, pool.size, replace=False)
+        self.first = pool.reset(seeds.tolist())
+        no, rewards = np.zeros(pool.size, bool), np.zeros((pool.size, pool.spec.n_agents), "f4")
+        self._pending: Iterator = iter([(self.first, Outcome(rewards, no, no, {}))])
+
+    def step(self, actions: np.ndarray) -> tuple[Observation, Outcome]:
+        return next(self._pending, None) or self.pool.step(actions)

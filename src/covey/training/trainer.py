@@ -1,0 +1,250 @@
+"""Holds a run's state on the devices and moves it forward. It knows nothing of files."""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+
+from covey.config.resolve import check_actions
+from covey.config.settings import Settings
+from covey.envs.base import Env
+from covey.envs.registry import Task
+from covey.errors import RunError, unknown
+from covey.maths.shards import Shards
+from covey.policies.design import Design
+from covey.policies.policy import Policy
+from covey.training import memory
+from covey.training.devices import choose_devices, start_jax
+from covey.training.program import (
+    METRICS,
+    Common,
+    Faults,
+    PerEnv,
+    Program,
+    State,
+    make_learner,
+    numbers_of,
+)
+from covey.training.rollout import Collector, Cursor, PoolSteps, zeros
+from covey.types import Trajectory
+
+NETWORKS, ENVIRONMENTS, POOL, EVALUATION, TEST = range(
+    1, 6
+)  # separate random streams from one seed
+
+
+@lru_cache(maxsize=8)
+def _executable(program: Program, structure: Any, shapes: tuple) -> Any:
+    return program.function.lower(*structure.unflatten(shapes)).compile()
+
+
+def _shapes(tree: Any, sharding: Any = None) -> Any:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), tree)
+
+
+class Trainer:
+    def __init__(self, settings: Settings, task: Task, start_from: Policy | None = None) -> None:
+        start_jax()
+        check_actions(settings, task.spec)
+        self.settings, self.task = settings, task
+        self.design = Design.of(settings, task.spec)
+        self._pool: PoolSteps | None = None
+        self.collector = Collector(
+            self.design,
+            settings.horizon_size,
+            settings.team_reward or task.spec.team_reward,
+            tuple(dict.fromkeys(("won", *settings.log_info))),
+            settings.individual_rewards,
+        )
+        common = self._first_common(start_from)
+        compiled = task if isinstance(task, Env) else None
+        learned = common.learned
+        parameters = sum(
+            x[0].size for x in jax.tree.leaves((learned.policy.weights, learned.coach))
+        )
+        devices = choose_devices(settings, parameters * task.spec.n_agents)
+        self.devices = devices if compiled else devices[:1]
+        self.program = Program(settings, compiled, self.collector, self.devices)
+        slots = settings.parallels * (settings.horizon_size + 1)
+        self._require(slots * memory.size_in_bytes(self.design.blank_observation()))
+        try:
+            self._start(common)
+        except BaseException:
+            self.close()
+            raise
+
+    def _require(self, needed: int) -> None:
+        memory.require_memory(self.settings, self.devices, needed)
+
+    def _first_common(self, start_from: Policy | None) -> Common:
+        settings = self.settings
+        rng = np.random.default_rng([settings.seed, NETWORKS])
+        self._learner = make_learner(settings, self.design, Shards())
+        policy = Policy.create(self.design, rng)
+        if start_from is not None:
+            policy = _adopt(policy, start_from)
+        if settings.algorithm.values_actions:
+            policy = replace(policy, epsilon=np.float32(settings.start_greedy))
+        none, agents = np.float32(0), self.design.spec.n_agents
+        return Common(
+            learned=self._learner.initialise(policy, rng),
+            key=rng.integers(2**32, size=2, dtype=np.uint32),
+            steps=np.int32(0),
+            rollouts=np.int32(0),
+            faults=Faults(none, none, np.zeros(agents, np.float32), none),
+            metrics=np.zeros((2, len(METRICS)), np.float32),
+        )
+
+    def _start(self, common: Common) -> None:
+        settings, seed = self.settings, [self.settings.seed, ENVIRONMENTS]
+        if isinstance(self.task, Env):
+            cursor = self.collector.start_compiled(self.task, seed, settings.parallels)
+            self._check_info_keys(self.task, cursor)
+        else:
+            self._pool = PoolSteps(self.task.open(settings.parallels), [settings.seed, POOL])
+            cursor = self.collector.start(seed, None, self._pool.first)
+        trajectory = self._trajectory_shapes(cursor)
+        kept = self._learner.local_shapes(common.learned, trajectory)
+        episodes = np.zeros((settings.parallels, 2, cursor.episode.shape[1]), np.float32)
+        state = State(common, PerEnv(cursor, kept, episodes))
+        # Saving a checkpoint holds a second copy of the state.
+        needed = 2 * memory.size_in_bytes(state)
+        self._require(needed + memory.size_in_bytes(trajectory))
+        placement = self.program.placement or (None, None)
+        arguments: tuple = (State(*map(_shapes, state, placement)), _shapes(numbers_of(settings)))
+        if self._pool is None:
+            arguments += _shapes((np.int32(0), np.int32(0)))
+        else:
+            arguments += (trajectory.memory, self.collector.slot_shapes(trajectory))
+        shapes, structure = jax.tree.flatten(arguments)
+        self._run = _executable(self.program, structure, tuple(shapes))
+        self._require(needed + self._run.memory_analysis().temp_size_in_bytes * len(self.devices))
+        self._place(State(common, PerEnv(cursor, zeros(kept), episodes)))
+
+    def _check_info_keys(self, env: Env, cursor: Cursor) -> None:
+        if self.settings.log_info:
+            size, agents = cursor.memory.shape[:2]
+            actions = self.design.no_actions(size, agents)
+            keys = jax.random.wrap_key_data(cursor.key, impl="threefry2x32")
+            info = jax.eval_shape(env.step_batch, cursor.env, actions, keys)[1].info
+            for key in set(self.settings.log_info) - set(info):
+                raise unknown("log_info key", key, info)
+
+    def _trajectory_shapes(self, cursor: Cursor) -> Trajectory:
+        horizon, (size, agents, _) = self.settings.horizon_size, cursor.memory.shape
+
+        def over(slots: int, tree: Any) -> Any:
+            return jax.tree.map(lambda x: jax.ShapeDtypeStruct((slots, *x.shape), x.dtype), tree)
+
+        bits = self.design.message_bits
+        moves = (
+            self.design.no_actions(size, agents),
+            np.zeros((size, agents, bits), np.int32) if bits else None,
+            np.zeros((size, agents), np.float32),
+            np.zeros((size, agents if self.settings.individual_rewards else 1), np.float32),
+        )
+        actions, messages, log_probs, rewards = over(horizon, moves)
+        views = over(horizon + 1, cursor.view)
+        return Trajectory(views, actions, messages, log_probs, rewards, _shapes(cursor.memory))
+
+    def _place(self, state: State) -> None:
+        # Copied, because training reuses the state's memory and some arrays start out shared.
+        self.state = jax.device_put(state, self.program.placement, may_alias=False)
+        self.steps, self._rollouts = int(state.common.steps), int(state.common.rollouts)
+
+    def restore(self, state: State) -> None:
+        """Go on from a stored state. Python environments start new episodes."""
+        if self._pool is not None:
+            seed = [self.settings.seed, POOL, int(state.common.rollouts)]
+            self._pool = PoolSteps(self._pool.pool, seed)
+            cursor = state.per_env.cursor
+            # The episodes that were under way count as cut off.
+            view = cursor.view._replace(ended=np.ones_like(cursor.view.ended))
+            state = state._replace(
+                per_env=state.per_env._replace(cursor=cursor._replace(view=view))
+            )
+        self._place(state)
+
+    @property
+    def policy(self) -> Policy:
+        return jax.tree.map(np.array, self.state.common.learned.policy)
+
+    def advance(self, until: int, most_rollouts: int = 2**30) -> int:
+        """Train to `until` steps, or for `most_rollouts`, and return the number of rollouts."""
+        numbers, first = numbers_of(self.settings), self._rollouts
+        last = min(first + most_rollouts, 2**31 - 1)
+        while self.steps < until and self._rollouts < last:
+            if self._pool is None:
+                self.state = self._run(self.state, numbers, np.int32(until), np.int32(last))
+            else:
+                self._learn_from_pool(self._pool, numbers)
+            common = self.state.common
+            self._check(Faults(*map(np.asarray, common.faults)), int(common.steps))
+            self.steps, self._rollouts = int(common.steps), int(common.rollouts)
+        return self._rollouts - first
+
+    def _learn_from_pool(self, pool: PoolSteps, numbers: Any) -> None:
+        common, per_env = self.state
+        cursor, slots = self.collector.collect_slots(pool, common.learned.policy, per_env.cursor)
+        state = State(common, per_env._replace(cursor=cursor))
+        self.state = self._run(state, numbers, per_env.cursor.memory, slots)
+
+    def _check(self, faults: Faults, steps: int) -> None:
+        where = f"in the rollout that ended at step {steps:,}"
+        task = self.settings.task
+        if faults.stuck.any():
+            agent = self.design.spec.names[faults.stuck.argmax()]
+            raise RunError(f"{task}: {agent} was alive but had no legal action {where}")
+        for count, what in ((faults.rewards, "reward"), (faults.observations, "observation")):
+            if count:
+                raise RunError(f"{task} gave a NaN or infinite {what} {where}")
+        if faults.losses:
+            raise RunError(
+                f"the loss became NaN or infinite {where}. The task's numbers were finite, so "
+                f"learning_rate={self.settings.learning_rate} is probably too high, or the "
+                "rewards or observations too large (see reward_scale and use_obsnorm)"
+            )
+
+    def take_metrics(self) -> dict[str, float]:
+        """The means since this was last called."""
+        common, per_env = self.state
+        names = ["return", "episode_length", "win_rate"]
+        names += [f"info/{key}" for key in self.collector.info_keys[1:]]
+        episodes = np.asarray(per_env.episodes).sum(0, dtype=float)
+        sums, counts = np.hstack([episodes, np.asarray(common.metrics)]).tolist()
+        row = {"episodes": int(episodes[1, 0]), "updates": int(common.learned.updates)}
+        means = zip([*names, *METRICS], sums, counts, strict=True)
+        metrics = row | {name: total / count for name, total, count in means if count}
+        if self.settings.algorithm.values_actions:
+            metrics["epsilon"] = float(common.learned.policy.epsilon)
+
+        def cleared(array: Any) -> Any:
+            return jax.device_put(np.zeros(array.shape, array.dtype), array.sharding)
+
+        self.state = State(
+            common._replace(metrics=cleared(common.metrics)),
+            per_env._replace(episodes=cleared(per_env.episodes)),
+        )
+        return metrics
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.pool.close()
+
+
+def _adopt(fresh: Policy, source: Policy) -> Policy:
+    """`fresh` with another policy's weights and input scaling."""
+    mine, theirs = ((policy.weights, policy.scaling) for policy in (fresh, source))
+    if _shapes(mine) != _shapes(theirs):
+        differences = [
+            name
+            for name, value in vars(fresh.design).items()
+            if name in vars(source.design) and getattr(source.design, name) != value
+        ]
+        raise RunError(
+            "the stored policy does not fit this run's networks; they differ in "
+            + ", ".join(differences).replace("spec", "the task's spaces")
+        )
+    return replace(fresh, weights=source.weights, scaling=source.scaling)
