@@ -17,8 +17,8 @@ from jax import lax
 from covey.envs.base import Env
 from covey.types import Array, Observation, Outcome
 
-UNROLLED = 4
-"""Loops and reductions up to this long are written out; longer ones would slow compiling."""
+UNROLLED = 8
+"""Reductions this long, and loops half as long, are written out. More would slow compiling."""
 
 
 class GridEnv(Env):
@@ -74,7 +74,7 @@ def indices(count: int, later_axes: int = 1) -> np.ndarray:
 
 def fold(join: Callable[[Array, Array], Array], values: Array) -> Array:
     """Reduce the first axis by a `join` that zero leaves unchanged: add, or, max of counts."""
-    if 0 < len(values) <= 2 * UNROLLED:
+    if 0 < len(values) <= UNROLLED:
         return reduce(join, list(values))
     return lax.reduce(values, np.zeros((), values.dtype), join, (0,))
 
@@ -87,8 +87,9 @@ def any_of(flags: Array) -> Array:
     return fold(lax.bitwise_or, flags)
 
 
-def repeat(count: int, body: Callable[[Array, Any], Any], carry: Any) -> Any:
-    return lax.fori_loop(0, count, body, carry, unroll=count <= UNROLLED)
+def look_up(table: np.ndarray, index: Array) -> Array:
+    """Entries of the flattened `table`."""
+    return jnp.take(table, index, mode="clip")
 
 
 def uniform(seeds: Array, stream: Array, count: int) -> Array:
@@ -121,7 +122,9 @@ def distinct(chance: Array, population: int) -> Array:
         return picks + ((indices(count) > earlier) & (picks >= picks[earlier]))
 
     picks = below(chance, population - indices(count))
-    return repeat(count - 1, step_over, picks) if count > 1 else picks
+    if count < 2:
+        return picks
+    return lax.fori_loop(0, count - 1, step_over, picks, unroll=count <= UNROLLED // 2)
 
 
 def pack_bits(flags: np.ndarray) -> np.ndarray:

@@ -46,11 +46,12 @@ class Foraging(grid.GridEnv):
         agents = (AgentSpec(f"agent_{i}", space, Discrete(6)) for i in range(options.players))
         self.spec = TeamSpec(tuple(agents), team_reward="sum", max_steps=options.max_episode_steps)
 
-        # Food lies off the border. For each such cell: where more food may go once it has some.
-        inner = np.indices((self.rows - 2, self.columns - 2), np.int8).reshape(2, -1)
+        # Food lies in the spots off the border. For each: where more may go once it has some.
+        # One further spot stands for nowhere.
+        inner = np.indices((self.rows - 2, self.columns - 2), np.int8).reshape(2, -1) + 1
         down, across = np.abs(inner[:, :, None] - inner[:, None])
-        self._room_left = grid.pack_bits(down + across > 2)
-        self._all_room = grid.pack_bits(np.ones(inner.shape[1], bool))
+        self._room_left = grid.pack_bits(np.vstack([down + across > 2, inner[0] > 0]))
+        self._spot_cells = np.append(inner.T @ [ROW, 1], 0).astype(np.int32)
 
     def _observation_space(self) -> Box:
         options = self.options
@@ -94,17 +95,20 @@ class Foraging(grid.GridEnv):
         """[food] cells, each uniform over those still allowed; 0 where none is left."""
         height, width = self.rows - 2, self.columns - 2
         inside = (row >= 1) & (row <= height) & (column >= 1) & (column <= width)
-        taken = grid.place_bits(len(self._all_room), (row - 1) * width + column - 1, inside)
+        taken = grid.place_bits(self._room_left.shape[1], (row - 1) * width + column - 1, inside)
 
-        def place(food: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            room, cells = carry
-            spot = grid.random_bit(room, chance[food])
-            cell = (lax.div(spot, width) + 1) * ROW + lax.rem(spot, width) + 1
-            cells = jnp.where((indices(len(chance)) == food) & (any_of(room) != 0), cell, cells)
-            return room & jnp.take(self._room_left, spot, axis=0, mode="clip").T, cells
+        def place(food: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            # A spot is used one turn after it is drawn, or XLA would draw it anew for each use.
+            room, spots, last = carry
+            room &= jnp.take(self._room_left, last, axis=0, mode="clip").T
+            spot = jnp.where(any_of(room) != 0, grid.random_bit(room, chance[food]), nowhere)
+            return room, jnp.where(indices(len(chance)) == food - 1, last, spots), spot
 
-        start = self._all_room[:, None] & ~taken, jnp.zeros_like(chance, jnp.int32)
-        return grid.repeat(len(chance), place, start)[1]
+        nowhere = height * width
+        spots = jnp.full_like(chance, nowhere, jnp.int32)
+        start = self._room_left[nowhere, :, None] & ~taken, spots, spots[0]
+        _, spots, last = lax.fori_loop(0, len(chance), place, start)
+        return grid.look_up(self._spot_cells, jnp.concatenate([spots[:-1], last[None]]))
 
     def _step(self, state: State, actions: Array, seeds: Array) -> tuple[State, Outcome]:
         options = self.options

@@ -11,7 +11,7 @@ from jax import lax
 
 from covey.config.tasks.rware import GOAL, SHELF, WarehouseOptions
 from covey.envs import grid
-from covey.envs.grid import any_of, indices, total, uniform
+from covey.envs.grid import any_of, indices, look_up, total, uniform
 from covey.envs.rware.traffic import who_moves
 from covey.spaces import Box, Discrete, MultiDiscrete
 from covey.types import AgentSpec, Array, Outcome, TeamSpec
@@ -32,10 +32,6 @@ class State(NamedTuple):
     shelves: Array  # [word]: two bits a cell, HAS_SHELF and REQUESTED; carried shelves too
     steps: Array
     idle_steps: Array  # since the last delivery
-
-
-def _look_up(table: np.ndarray, index: Array) -> Array:
-    return jnp.take(table, index, mode="clip")
 
 
 def shelves_at(shelves: Array, cells: Array) -> Array:
@@ -83,10 +79,10 @@ class Warehouse(grid.GridEnv):
         robots, requests = self.options.n_agents, self.options.request_queue_size
         places = grid.distinct(uniform(seeds, _CELLS, robots), self.plan.size)
         racks = grid.distinct(uniform(seeds, _REQUESTS, requests), len(self._racks))
-        requested = self._marks(_look_up(self._racks, racks), REQUESTED)
+        requested = self._marks(look_up(self._racks, racks), REQUESTED)
         zeros = jnp.zeros_like(places)
         return State(
-            cells=_look_up(self.cell_numbers, places),
+            cells=look_up(self.cell_numbers, places),
             directions=grid.below(uniform(seeds, _DIRECTIONS, robots), len(HEADINGS)),
             carrying=zeros.astype(bool),
             has_delivered=zeros.astype(bool),
@@ -107,7 +103,7 @@ class Warehouse(grid.GridEnv):
         load = jnp.where(state.carrying, here, 0)
         shelves = state.shelves ^ self._marks(state.cells, load) | self._marks(cells, load)
         toggling = actions == TOGGLE_LOAD
-        put_down = toggling & state.carrying & _look_up(self._is_rack, cells)
+        put_down = toggling & state.carrying & look_up(self._is_rack, cells)
         shelves, delivered = self._deliver(shelves, cells, load, seeds)
 
         rewards = delivered.astype(jnp.float32)
@@ -133,7 +129,7 @@ class Warehouse(grid.GridEnv):
         return state, Outcome(rewards, never, timed_out, {})
 
     def _drive(self, state: State, forward: Array) -> Array:
-        ahead = _look_up(self._ahead, state.cells * len(HEADINGS) + state.directions)
+        ahead = look_up(self._ahead, state.cells * len(HEADINGS) + state.directions)
         carried_ahead = any_of((state.cells[:, None] == ahead) & state.carrying[:, None])
         standing_ahead = (shelves_at(state.shelves, ahead) > 0) & ~carried_ahead
         wanted = jnp.where(forward & ~(state.carrying & standing_ahead), ahead, state.cells)
@@ -173,7 +169,7 @@ class Warehouse(grid.GridEnv):
         robot = jnp.where(robot == 0, 2, robot)  # rware shows an empty cell as facing up
         around = robot | shelves_at(state.shelves, sensed) << 5 + message_bits
 
-        own = state.carrying | 2 << state.directions | ~_look_up(self._is_rack, state.cells) << 5
+        own = state.carrying | 2 << state.directions | ~look_up(self._is_rack, state.cells) << 5
         row, column = self.row_and_column(state.cells)
         place = jnp.stack([column, row]).T.astype(jnp.float32)
         if self.options.normalised_coordinates:
