@@ -52,7 +52,7 @@ def test_sound_environments_pass(source, env_args):
 def test_a_fixed_start_is_only_a_possible_problem(source):
     report = checked(source)
     assert report.ok
-    assert "Possible problem: different seeds give the same first observation" in str(report)
+    assert "Possible problem: different seeds give the same episodes" in str(report)
 
 
 def test_several_problems_are_listed_together():

@@ -86,8 +86,9 @@ def test_gymnasium_tuples(env_id, options, limit):
     assert ends == ({True, False} if "lbforaging" in env_id else {True})
 
 
-def test_jaxmarl_mpe():
+def test_jaxmarl_mpe(capfd):
     env = adapt("jaxmarl/MPE_simple_speaker_listener_v4", {"max_steps": 2}, name="jaxmarl")
+    assert capfd.readouterr().out == ""
     key, actions, step = jax.random.key(0), np.array([2, 4]), jax.jit(env.step)
     state, (_, inner) = jax.jit(env.reset)(key), env.env.reset(key)
     for count in range(1, env.spec.max_steps + 1):

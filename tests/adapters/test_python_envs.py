@@ -87,6 +87,17 @@ def test_images_masks_in_info_and_a_team_reward():
     assert (outcome.rewards.mean(), outcome.info["first"][0], outcome.terminated[0]) == (6, 2, True)
 
 
+def test_a_mask_in_the_info_holds_for_its_own_step_only():
+    class Sometimes(Walk):
+        def misbehave(self, observations, rewards, infos):
+            infos["b"]["action_mask"] = np.array([0, 0, 1, 0])
+
+    with local(Sometimes, {"fault_step": 2}).open(1) as pool:
+        pool.reset([0])
+        masks = [pool.step(np.full((1, 2), 2))[0].action_mask[0] for _ in range(3)]
+    assert np.sum(masks, axis=-1).tolist() == [[4, 4], [4, 1], [4, 4]]
+
+
 def test_xuance_style_classes():
     task = local(Depot, {"limit": 2})
     assert (task.spec.max_steps, task.spec.state_size) == (2, 5)
@@ -137,6 +148,12 @@ def test_a_huge_state_is_left_out_with_a_notice():
     task = local(Huge)
     assert task.spec.state_size == 0
     assert "30,000 numbers" in task.notices[0]
+
+
+def test_options_are_read_as_their_defaults_are():
+    options = {"N": "2", "max_cycles": 1e1, "continuous_actions": "false"}
+    spec = local("pettingzoo/mpe2.simple_spread_v4", options).spec
+    assert (spec.n_agents, spec.max_steps, spec.action_kind) == (2, 10, "discrete")
 
 
 def test_a_module_in_the_current_folder(tmp_path, monkeypatch):

@@ -78,6 +78,7 @@ CHAIN = "k0: &k0 [x]\n" + "".join(f"k{i + 1}: &k{i + 1} [*k{i}]\n" for i in rang
         ("a: {gamma: 0,99}\n", "line 1: .*decimals with a point"),
         ("a: [1, 2\nb: 3\n", "from line 1"),
         ("a: 1\n---\nb: 2\n", "line 2: .*another document"),
+        ("a: 1\nb:\xa02\nc: 3\n", "line 2: a no-break space"),
         ("- 1\n", "must hold `key: value`"),
         ("a: !!python/object/apply:os.getcwd []\n", "line 1: the tag .* is not allowed"),
         ("a: !!python/name:os.getcwd\n", "line 1: the tag .* is not allowed"),

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+from types import SimpleNamespace
 from typing import Any
 
 from covey.errors import SettingsError
@@ -108,6 +109,10 @@ class _Reader:
         except MarkedYAMLError as error:
             if "'\\t'" in str(error.problem):
                 raise _Problem("YAML allows no tab here; use spaces", error.problem_mark) from None
+            if isinstance(content, bytes) and b":\xc2\xa0" in content:
+                line = content[: content.index(b":\xc2\xa0")].count(b"\n")
+                mark = SimpleNamespace(line=line)
+                raise _Problem("a no-break space follows the colon; retype it", mark) from None
             start = error.context_mark
             context = f", {error.context} from line {start.line + 1}" if start else ""
             raise _Problem(f"{error.problem}{context}", error.problem_mark) from None

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from covey.envs.adapters.probing import faults, random_actions
-from covey.envs.base import Env, EnvPool, PythonTask
+from covey.envs.base import Env, PythonTask
+from covey.envs.registry import open_pool
 from covey.errors import TaskError
 from covey.spaces import Box, Composite, Discrete, Space, choices, leaves
 from covey.types import Observation, Outcome, TeamSpec
@@ -78,7 +79,7 @@ def check(
     first = inspection.play(seeds, steps, patience, seconds)
     played, episodes, times = inspection.steps, inspection.episodes, inspection.times[1:]
     if first:
-        inspection.compare(first, inspection.play(seeds, len(first) - 1, 0, seconds))
+        inspection.judge_seeds(first, seeds, seconds)
     if played and not inspection.failed:
         inspection.judge_play(played // environments, episodes, patience)
     return CheckReport(
@@ -104,21 +105,14 @@ class _Inspection:
         self.failed = self.rewarded = False
         self.bounds = [_vector_bounds(agent.observation_space) for agent in self.spec.agents]
 
-    def _open(self) -> EnvPool:
-        if isinstance(self.task, PythonTask):
-            return self.task.open(self.size)
-        from covey.envs.batch import CompiledPool
-
-        return CompiledPool(self.task, self.size)
-
     def play(self, seeds: list[int], steps: int, patience: int, seconds: float) -> list[np.ndarray]:
         """What each environment showed in its first steps, in a new pool."""
         shown: list[np.ndarray] = []
         ended, ages = np.zeros(self.size, bool), np.zeros(self.size, int)
         outcome = Outcome(np.zeros((self.size, self.spec.n_agents)), ended, ended, {})
-        rng, spent = np.random.default_rng(seeds[0]), 0.0
+        rng, spent = np.random.default_rng(0), 0.0
         try:
-            with self._open() as pool:
+            with open_pool(self.task, self.size) as pool:
                 observation = pool.reset(seeds)
                 for step in range(max(steps, patience) + 1):
                     self._inspect(observation, outcome, ages)
@@ -176,18 +170,24 @@ class _Inspection:
                         f"agent {name!r}: the image is outside its space",
                     )
 
-    def compare(self, first: list[np.ndarray], again: list[np.ndarray]) -> None:
-        for step, (one, other) in enumerate(zip(first, again, strict=False)):
-            if not np.array_equal(one, other, equal_nan=True):
-                self.problems["repeat"] = (
-                    f"the same seeds and actions do not repeat: they differ from step {step} on; "
-                    "draw all random numbers from the seed that reset gets"
-                )
-                return
-        if self.size > 1 and (first[0] == first[0][0]).all():
+    def judge_seeds(self, first: list[np.ndarray], seeds: list[int], seconds: float) -> None:
+        def first_difference(seeds: list[int]) -> int | None:
+            pairs = enumerate(
+                zip(first, self.play(seeds, len(first) - 1, 0, seconds), strict=False)
+            )
+            return next((t for t, pair in pairs if not np.array_equal(*pair, equal_nan=True)), None)
+
+        if (step := first_difference(seeds)) is not None:
+            self.problems["repeat"] = (
+                f"the same seeds and actions do not repeat: they differ from step {step} on; "
+                "draw all random numbers from the seed that reset gets"
+            )
+            return
+        starts_alike = (first[0] == first[0][0]).all() and not self.failed
+        if starts_alike and first_difference([seed + self.size for seed in seeds]) is None:
             self.doubts.append(
-                "different seeds give the same first observation; unless every episode is meant "
-                "to start alike, draw it from the seed that reset gets"
+                "different seeds give the same episodes; unless the task has no chance in it, "
+                "draw its random numbers from the seed that reset gets"
             )
 
     def judge_play(self, length: int, episodes: int, patience: int) -> None:

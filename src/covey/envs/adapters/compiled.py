@@ -44,10 +44,11 @@ def check_compiled(env: Env, log_info: Iterable[str]) -> None:
 
 
 def _check_same_state(first: Any, second: Any) -> None:
-    if jax.tree.structure(first) != jax.tree.structure(second):
+    structures: list[Any] = [jax.tree.structure(state) for state in (first, second)]
+    if structures[0] != structures[1]:
         raise TaskError(
             "reset and step must return states of one structure, but they are "
-            f"{jax.tree.structure(first)} and {jax.tree.structure(second)}"
+            f"{structures[0]} and {structures[1]}"
         )
     pairs = zip(jax.tree.leaves_with_path(first), jax.tree.leaves(second), strict=True)
     for (path, before), after in pairs:

@@ -77,6 +77,17 @@ def _stop_all(workers: list[Worker], owner: int) -> None:
         workers.pop().stop()
 
 
+def _schedule(pids: list[int]) -> None:
+    """Keep workers from preempting the parent that wakes them, and off each other's cores."""
+    if sys.platform == "linux":
+        cores = sorted(os.sched_getaffinity(0))
+        with contextlib.suppress(OSError):  # only speed depends on it
+            for index, pid in enumerate(pids):
+                os.sched_setscheduler(pid, os.SCHED_BATCH, os.sched_param(0))
+                if len(pids) == len(cores):
+                    os.sched_setaffinity(pid, [cores[index]])
+
+
 class Crew:
     def __init__(self) -> None:
         self.workers: list[Worker] = []
@@ -87,6 +98,7 @@ class Crew:
     def hire(self, count: int) -> list[Worker]:
         while len(self.workers) < count:
             self.workers.append(Worker())
+        _schedule([worker.process.pid for worker in self.workers])
         return self.workers[:count]
 
     def stop(self) -> None:

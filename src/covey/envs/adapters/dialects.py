@@ -19,7 +19,7 @@ def descends_from(value: Any, class_name: str, package: str = "") -> bool:
 
 
 def _unpack(result: Any, call: str, *parts: str) -> Any:
-    if not isinstance(result, tuple | list) or len(result) != len(parts):
+    if not isinstance(result, (tuple, list)) or len(result) != len(parts):
         raise TaskError(f"{call} must return ({', '.join(parts)}), but returned {result!r:.80}")
     return result
 
@@ -62,8 +62,10 @@ class Dialect(ABC):
 
     def step(self, actions: Any) -> tuple[Mapping[Any, Any], Any, Any, Any, Any]:
         parts = "observations", "rewards", "terminated", "truncated", "info"
-        observations, *rest = _unpack(self.env.step(actions), "step()", *parts)
-        return self.by_agent(observations, "observations"), *rest
+        seen, rewards, terminated, truncated, info = _unpack(
+            self.env.step(actions), "step()", *parts
+        )
+        return self.by_agent(seen, "observations"), rewards, terminated, truncated, info
 
     def by_agent(self, values: Any, what: str) -> Mapping[Any, Any]:
         """`values` as a dict, if it is one or holds one value for each agent in order."""
@@ -78,6 +80,8 @@ class Dialect(ABC):
 
     def flagged(self, flags: Any, what: str) -> Collection[Any]:
         """The agents whose flag is set. A single flag stands for all of them."""
+        if type(flags) is dict and not any(flags.values()):
+            return ()
         several = isinstance(flags, (dict, list, tuple, Mapping))
         if not several and (flags is False or np.size(flags) == 1):
             return self.agents if flags else ()
@@ -207,8 +211,12 @@ class XuanCe(Dialect):
         return self.env.render("rgb_array") if takes_mode else self.env.render()
 
 
-def speak(env: Any) -> Dialect:
-    """The dialect that fits `env`."""
+def speak(env: Any, package: str = "") -> Dialect:
+    """The dialect that fits `env`, which came straight from `package` if that is given."""
+    if package == "mpe2":
+        # Its wrappers only check the order of calls and the range of actions, both of which a
+        # pool ensures, and they slow every attribute that a step reads.
+        env = env.unwrapped
     if descends_from(env, "AECEnv"):
         from pettingzoo.utils.conversions import aec_to_parallel
 

@@ -15,19 +15,21 @@ from covey.envs.adapters.rows import RowWriter, fields
 from covey.errors import TaskError
 from covey.spaces import Discrete
 
+_numpy: Any = np.random  # its stubs lack the two functions used here
+
 
 class GlobalGenerators:
     """A state of `random` and `numpy.random` that takes its turn at being the global one."""
 
     def __init__(self, seed: int | None = None) -> None:
         if seed is None:
-            self.python, self.numpy = random.getstate(), np.random.get_bit_generator()
+            self.python, self.numpy = random.getstate(), _numpy.get_bit_generator()
         else:
             self.python, self.numpy = random.Random(seed).getstate(), np.random.MT19937(seed)
 
     def install(self) -> None:
         random.setstate(self.python)
-        np.random.set_bit_generator(self.numpy)
+        _numpy.set_bit_generator(self.numpy)
 
     def keep(self) -> None:
         self.python = random.getstate()
@@ -57,7 +59,8 @@ class Copy:
         if self.recipe.rebuilds:
             self.close()
         if self.dialect is None:
-            self.dialect = speak(self.recipe.builder(seed, self.render))
+            builder = self.recipe.builder
+            self.dialect = speak(builder(seed, self.render), builder.package)
             if tuple(map(str, self.dialect.agents)) != self.recipe.spec.names:
                 raise TaskError(f"its agents {self.dialect.agents} differ from the first copy's")
             self.writer = RowWriter(self.recipe, self.dialect, self.row)
@@ -82,8 +85,9 @@ class Copy:
 
     def _known(self, agents: Collection[Any]) -> set[Any]:
         known = set(agents)
-        if strangers := known.difference(self.writer.index_of):
-            raise TaskError(f"agent {strangers.pop()!r} is not among the possible agents")
+        if not known <= self.writer.index_of.keys():
+            stranger = known.difference(self.writer.index_of).pop()
+            raise TaskError(f"agent {stranger!r} is not among the possible agents")
         return known
 
     def _actions(self) -> dict[Any, Any]:

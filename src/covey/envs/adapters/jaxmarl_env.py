@@ -149,7 +149,7 @@ class JaxMarlEnv(Env):
         observations, inner, rewards, dones, infos = self._step(state.inner, actions, key)
         steps, done = state.steps + 1, jnp.asarray(dones["__all__"], bool).reshape(())
         info = self._info(infos)
-        alive = ~self._each(dones, bool)
+        alive = ~self._each(dict.fromkeys(self.env.agents, done) | dones, bool)
         if self.is_smax:
             units = getattr(inner, "state", inner).unit_alive
             allies, enemies = (side.any() for side in jnp.split(units, [self.env.num_allies]))

@@ -24,6 +24,7 @@ class RowWriter:
     def __init__(self, recipe: Recipe, dialect: Dialect, row: dict[str, np.ndarray]) -> None:
         self.recipe, self.spec, self.dialect, self.row = recipe, recipe.spec, dialect, row
         self.index_of = {agent: index for index, agent in enumerate(dialect.agents)}
+        self.masked = [True] * self.spec.n_agents  # whose row may still hold an earlier mask
         self.direct = [self._direct_view(index) for index in range(self.spec.n_agents)]
 
     def _direct_view(self, index: int) -> np.ndarray | None:
@@ -64,7 +65,8 @@ class RowWriter:
                     self._encode(index, value)
                 if has_masks:
                     mask = masks.get(agent) if masks else self._find_mask(agent, value, info)
-                    self._mask(index, mask, ended)
+                    if mask is not None or self.masked[index]:
+                        self._mask(index, mask, ended)
             except ValueError as error:
                 raise TaskError(f"agent {agent!r}: {error}") from None
         if self.recipe.has_alive:
@@ -95,11 +97,12 @@ class RowWriter:
             return None
         if isinstance(info, dict) and MASK_KEY in info:
             return self.dialect.by_agent(info[MASK_KEY], "action masks").get(agent)
-        own = self.dialect.by_agent(info, "infos").get(agent)
+        own = (info if type(info) is dict else self.dialect.by_agent(info, "infos")).get(agent)
         return own.get(MASK_KEY) if isinstance(own, dict) else None
 
     def _mask(self, index: int, mask: Any, ended: bool) -> None:
         space, masks = self.spec.agents[index].action_space, self.row["action_mask"]
+        self.masked[index] = mask is not None
         if type(mask) is np.ndarray and isinstance(space, Discrete) and mask.shape == (space.n,):
             masks[index, : space.n] = mask
         else:
@@ -121,10 +124,11 @@ class RowWriter:
 
     def rewards(self, rewards: Any) -> None:
         row = self.row["rewards"]
-        if isinstance(rewards, dict) and rewards.keys() == {"__all__"}:
-            rewards = rewards["__all__"]
-        if not isinstance(rewards, dict | list | tuple) and np.ndim(rewards) == 0:
-            rewards = rewards if isinstance(rewards, Mapping) else self._shared(rewards)
+        if isinstance(rewards, (dict, Mapping)):
+            if "__all__" in rewards and len(rewards) == 1:
+                rewards = self._shared(rewards["__all__"])
+        elif not isinstance(rewards, (list, tuple)) and np.ndim(rewards) == 0:
+            rewards = self._shared(rewards)
         row.fill(0)
         for agent, reward in self.dialect.by_agent(rewards, "rewards").items():
             if agent in self.index_of:

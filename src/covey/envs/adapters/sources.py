@@ -1,7 +1,6 @@
 """From a task's name, class or factory to something that builds copies of the environment."""
 
 import argparse
-import contextlib
 import copy
 import importlib
 import inspect
@@ -15,6 +14,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from covey.config.files import parse_value
 from covey.envs.adapters import OUTSIDE_FAMILIES
 from covey.envs.adapters.guard import Guard
 from covey.errors import SettingsError, unknown
@@ -90,6 +90,19 @@ def option_names(*functions: Any) -> tuple[str, ...]:
     return tuple(p.name for function in functions for p in _parameters(function))
 
 
+def _like_defaults(options: dict[str, Any], *functions: Any) -> dict[str, Any]:
+    """Read "3", "false" and 1e2 as the number, flag or count that the option's own default is."""
+    defaults = {p.name: p.default for function in functions for p in _parameters(function)}
+
+    def read(value: Any, kind: type) -> Any:
+        if isinstance(value, str) and kind in (bool, int, float):
+            parsed = parse_value(value)
+            value = parsed if isinstance(parsed, int | float) else value
+        return int(value) if kind is int and type(value) is float and value.is_integer() else value
+
+    return {key: read(value, type(defaults.get(key))) for key, value in options.items()}
+
+
 def find_builder(source: Any, env_args: Mapping[str, Any]) -> Builder:
     options = dict(env_args)
     if not isinstance(source, str):
@@ -131,9 +144,11 @@ def _from_callable(factory: Any, options: dict[str, Any], module: Any = None) ->
         takes_config = len(unfilled) == 1 or not _CONFIG_NAMES.isdisjoint(own[:1])
     else:
         takes_config = len(unfilled) == 1 and unfilled[0] in _CONFIG_NAMES
-    known = own + option_names(getattr(module, "raw_env", None))
+    takers = factory, getattr(module, "raw_env", None)
     package = module.__name__.partition(".")[0] if module else ""
-    return Builder(factory, options, known, takes_config, package)
+    return Builder(
+        factory, _like_defaults(options, *takers), option_names(*takers), takes_config, package
+    )
 
 
 def _from_gymnasium(module_name: str, env_id: str, options: dict[str, Any]) -> Builder:
@@ -151,18 +166,23 @@ def _from_gymnasium(module_name: str, env_id: str, options: dict[str, Any]) -> B
     # the running script registered works there too.
     factory = partial(gymnasium.make, spec, disable_env_checker=True)
     package = str(getattr(creator, "__module__", "")).partition(".")[0]
-    return Builder(factory, options, (*option_names(creator), "max_episode_steps"), package=package)
+    known = (*option_names(creator), "max_episode_steps")
+    return Builder(factory, _like_defaults(options, creator), known, package=package)
 
 
 def _from_jaxmarl(env_id: str, options: dict[str, Any]) -> Builder:
-    with contextlib.redirect_stdout(io.StringIO()):  # it chatters while it is imported
+    from unittest import mock
+
+    # Its import prints, and sets sys.stdout and sys.stderr to the interpreter's original streams.
+    sink = io.StringIO()
+    with mock.patch.multiple(sys, stdout=sink, __stdout__=sink, stderr=sys.stderr):
         jaxmarl = _import("jaxmarl")
     if env_id not in jaxmarl.registered_envs:
         raise unknown("JaxMARL id", env_id, jaxmarl.registered_envs)
     known: tuple[str, ...] = ()
     if "SMAX" in env_id:
         smax = _import("jaxmarl.environments.smax.smax_env")
-        known = (*option_names(smax.SMAX), "map_name")
+        known, options = (*option_names(smax.SMAX), "map_name"), _like_defaults(options, smax.SMAX)
         if (map_name := options.pop("map_name", None)) is not None:
             if map_name not in smax.MAP_NAME_TO_SCENARIO:
                 raise unknown("SMAX map", map_name, smax.MAP_NAME_TO_SCENARIO)
