@@ -7,6 +7,8 @@ from typing import Any
 _MODULES = {
     "runner": ("get_runner", "resume", "Result", "Runner"),
     "deploy": ("load_policy", "evaluate", "parallel_env"),
+    "exporting": ("export",),
+    "watching": ("watch",),
     "policies.team": ("Team",),
     "policies.scripted": ("RandomAgent",),
     "config.settings": ("Settings",),

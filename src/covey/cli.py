@@ -102,6 +102,55 @@ def evaluate(
     print(json.dumps(evaluation.summary()) if as_json else evaluation)
 
 
+@app.command(sort_key=4)
+def watch(
+    run: Path,
+    /,
+    *options: str,
+    out: Path | None = None,
+    episodes: int = 1,
+    task: str | None = None,
+    seed: int = 0,
+    fps: int = 10,
+    best: bool = False,
+    greedy: bool = False,
+    sample: bool = False,
+) -> None:
+    """Film a trained team as a GIF or a video. It needs no display.
+
+    Args:
+        run: A run folder or a policy file.
+        options: The task's options, as env_args.key=value.
+        out: The .gif or .mp4 to write or replace. By default, watch.gif in the run folder.
+        episodes: How many episodes to film.
+        task: Another compatible task, such as the original package's.
+        seed: Chooses the episodes.
+        fps: Steps shown each second.
+        best: Take the run's best policy, not its last.
+        greedy: Play the likeliest actions. The default for Q policies.
+        sample: Sample the actions. The default for actor-critic policies.
+    """
+    choices = {"env_args": _env_args(options), "best": best, "greedy": _greedy(greedy, sample)}
+    print(f"Wrote {covey.watch(run, out, episodes, task=task, seed=seed, fps=fps, **choices)}")
+
+
+@app.command(sort_key=5)
+def export(
+    run: Path, /, *, out: Path, best: bool = False, greedy: bool = False, sample: bool = False
+) -> None:
+    """Write one ONNX model for each agent, and policy.json, which describes them.
+
+    Args:
+        run: A run folder or a policy file.
+        out: The folder to write. Files that are there are never replaced.
+        best: Take the run's best policy, not its last.
+        greedy: Play the likeliest actions. The default for Q policies.
+        sample: Sample the actions. The default for actor-critic policies.
+    """
+    folder = covey.export(run, out, best=best, greedy=_greedy(greedy, sample))
+    print(f"Wrote a model for each agent, and policy.json, to {folder}")
+
+
 @app.command(name="list", sort_key=9)
 def list_(what: Literal["algorithms", "tasks", "settings"] | None = None, /) -> None:
     """List the algorithms, tasks or settings.

@@ -36,6 +36,16 @@ def load_policy(
     return TrainedTeam(*read_policy(source, best), greedy)
 
 
+def as_team(source: TeamSource, best: bool, greedy: bool | None) -> Team:
+    """A team as it is given, or loaded from a run folder or policy file."""
+    start_jax()
+    if not isinstance(source, Team):
+        return load_policy(source, best=best, greedy=greedy)
+    if best or (greedy is not None and not isinstance(source, TrainedTeam)):
+        raise SettingsError("this team is already loaded; pass best and greedy to load_policy")
+    return source.played(greedy) if isinstance(source, TrainedTeam) else source
+
+
 def team_and_task(
     source: TeamSource,
     task: Any,
@@ -44,13 +54,7 @@ def team_and_task(
     greedy: bool | None,
 ) -> tuple[Team, Task]:
     """With no `task`, the one that the team was trained on, with its options."""
-    start_jax()
-    if not isinstance(source, Team):
-        source = load_policy(source, best=best, greedy=greedy)
-    elif best or (greedy is not None and not isinstance(source, TrainedTeam)):
-        raise SettingsError("this team is already loaded; pass best and greedy to load_policy")
-    elif isinstance(source, TrainedTeam):
-        source = source.played(greedy)
+    source = as_team(source, best, greedy)
     if task is None:
         if not isinstance(source, TrainedTeam):
             raise SettingsError("name a task for this team, such as mpe/simple_spread_v3")

@@ -1,0 +1,104 @@
+"""Film a team as a GIF or a video, with no display."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageOps
+from pydantic import Field
+
+from covey.config.validation import Count, Model, validate
+from covey.deploy import TeamSource, team_and_task
+from covey.envs.base import EnvPool
+from covey.envs.registry import open_pool
+from covey.errors import SettingsError
+from covey.policies.team import Team
+from covey.runs.storage import replacing, writing
+from covey.training.evaluation import play_episode
+from covey.training.trainer import TEST
+
+DEFAULT_NAME = "watch.gif"
+PAUSE_SECONDS = 0.5  # on each episode's last picture
+MOST_GIF_PIXELS = 10**9  # Pillow holds a GIF's frames in memory
+
+
+class Filming(Model):
+    episodes: Count = Field(ge=1, le=1000)
+    seed: Count = Field(ge=0, lt=2**32)
+    fps: Count = Field(ge=1, le=50)
+
+
+def _pictures(team: Team, pool: EnvPool, filming: Filming) -> Iterator[Image.Image]:
+    for episode in range(filming.episodes):
+        for _ in play_episode(team, pool, [filming.seed, TEST, episode]):
+            picture = Image.fromarray(pool.render())
+            yield picture
+        yield from itertools.repeat(picture, round(PAUSE_SECONDS * filming.fps))
+
+
+def _write_gif(path: Path, first: Image.Image, rest: Iterator[Image.Image], fps: int) -> None:
+    most = MOST_GIF_PIXELS // (first.width * first.height)
+
+    def frames() -> Iterator[Image.Image]:
+        for count, picture in enumerate(rest, start=2):
+            if count > most:
+                raise SettingsError(
+                    f"a GIF of this size holds at most {most:,} frames; watch fewer episodes, or "
+                    "write an .mp4"
+                )
+            yield ImageOps.pad(picture, first.size)
+
+    first.save(path, "GIF", save_all=True, append_images=frames(), duration=1000 / fps, loop=0)
+
+
+def _write_mp4(path: Path, first: Image.Image, rest: Iterator[Image.Image], fps: int) -> None:
+    import av
+
+    with av.open(str(path), "w", format="mp4") as video:
+        stream = video.add_stream("libx264", rate=fps)
+        # The pixel format that every player reads needs even sides.
+        stream.width, stream.height = (side + side % 2 for side in first.size)
+        stream.pix_fmt = "yuv420p"
+        for picture in itertools.chain([first], rest):
+            video.mux(stream.encode(av.VideoFrame.from_image(ImageOps.pad(picture, first.size))))
+        video.mux(stream.encode())
+
+
+_WRITERS = {".gif": _write_gif, ".mp4": _write_mp4}
+
+
+def watch(
+    team: TeamSource,
+    out: str | PathLike[str] | None = None,
+    episodes: int = 1,
+    *,
+    task: Any = None,
+    seed: int = 0,
+    env_args: Mapping[str, Any] | None = None,
+    best: bool = False,
+    greedy: bool | None = None,
+    fps: int = 10,
+) -> Path:
+    """Write episodes to `out`, a .gif or .mp4. By default, `watch.gif` in the run or this folder."""
+    filming = validate(Filming, {"episodes": episodes, "seed": seed, "fps": fps}, "argument")
+    if out is None:
+        home = Path() if isinstance(team, Team) else Path(team).expanduser()
+        out = (home if home.is_dir() else Path()) / DEFAULT_NAME
+    path = Path(out).expanduser().absolute()
+    if (write := _WRITERS.get(path.suffix.lower())) is None:
+        raise SettingsError(f"cannot write {path}: the name must end in {' or '.join(_WRITERS)}")
+    if write is _write_mp4 and find_spec("av") is None:
+        raise SettingsError("video needs PyAV: pip install 'covey[video]', or write a .gif")
+    team, built = team_and_task(team, task, env_args, best, greedy)
+    seated = team.for_task(built.spec)
+    with open_pool(built, 1, render=True) as pool:
+        pictures = _pictures(seated, pool, filming)
+        first = next(pictures)
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as partial:
+            write(partial, first, pictures, filming.fps)
+    return path
