@@ -15,7 +15,7 @@ import numpy as np
 from covey.config.files import read_yaml
 from covey.config.resolve import Resolved, merge, resolve
 from covey.config.settings import Settings
-from covey.envs.registry import make_task, task_name
+from covey.envs.registry import Task, make_task, task_name
 from covey.errors import RunError, SettingsError, unknown
 from covey.runs.folder import LAST_POLICY, RunFolder, require_unused, run_prefix
 from covey.runs.metrics import read_metrics, require_logger
@@ -83,25 +83,29 @@ class Runner:
         self._last_run = self.out
         require_logger(self.settings)
 
-    def start(self, folder: RunFolder | None = None) -> Run:
-        """Build and compile the run, to be trained and closed by the caller."""
-        if folder is None and self.out is not None:
-            require_unused(self.out)
-        for notice in self.notices:
-            print(f"Note: {notice}", file=sys.stderr)
+    def build_task(self) -> Task:
         from covey.training.devices import start_jax
-        from covey.training.loop import Run
 
         start_jax()  # before the user's module can, with one device
         settings = self.settings
-        task = make_task(
+        return make_task(
             self.source,
             settings.env_args,
             log_info=settings.log_info,
             env_workers=settings.env_workers,
             env_timeout=settings.env_timeout,
         )
-        return Run(settings, task, folder or self.out, self.callbacks)
+
+    def start(self, folder: RunFolder | None = None, task: Task | None = None) -> Run:
+        """Build and compile the run, to be trained and closed by the caller."""
+        if folder is None and self.out is not None:
+            require_unused(self.out)
+        for notice in self.notices:
+            print(f"Note: {notice}", file=sys.stderr)
+        from covey.training.loop import Run
+
+        task = self.build_task() if task is None else task
+        return Run(self.settings, task, folder or self.out, self.callbacks)
 
     def run(self, mode: str = "train") -> Result:
         """`train` and `benchmark` both train, evaluate as they go and keep the best policy.

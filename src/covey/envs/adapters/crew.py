@@ -30,20 +30,21 @@ START_SECONDS = 120.0
 # A fresh interpreter that runs this, unlike multiprocessing's, never re-runs the user's script.
 _PROGRAM = (
     "import sys; numbers, sys.path[:], sys.argv[1:] = sys.argv[1:5], sys.argv[5:], []; "
-    "from covey.envs.adapters.worker import main; main(*map(int, numbers))"
+    "from {} import main; main(*map(int, numbers))"
 )
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
 
 
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, module: str = "covey.envs.adapters.worker") -> None:
+        program = _PROGRAM.format(module)
         self.connection, theirs = Pipe()
         their_lifeline, self.lifeline = Pipe(duplex=False)
         self.crash_log = tempfile.TemporaryFile()  # noqa: SIM115
         shared = [file.fileno() for file in (theirs, their_lifeline, self.crash_log)]
         with theirs, their_lifeline:
             self.process = subprocess.Popen(
-                [sys.executable, "-Puc", _PROGRAM, *map(str, [os.getpid(), *shared, *sys.path])],
+                [sys.executable, "-Puc", program, *map(str, [os.getpid(), *shared, *sys.path])],
                 pass_fds=shared,
                 stdin=subprocess.DEVNULL,
                 env=_ONE_THREAD | {"PYGAME_HIDE_SUPPORT_PROMPT": "1"} | dict(os.environ),

@@ -1,12 +1,11 @@
 """A Python environment as a task, which decides where each of its pools runs."""
 
-import dataclasses
 import logging
 import math
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import cloudpickle
 import numpy as np
@@ -66,9 +65,7 @@ class AdaptedTask(PythonTask):
 
     def _try_out(self) -> None:
         """Play briefly, to time a step and to see which values `info` reports."""
-        recipe, wanted = self.recipe, self.recipe.info_keys
-        keys = tuple(dict.fromkeys((*wanted, "won")))
-        self.recipe = dataclasses.replace(recipe, info_keys=keys)
+        recipe, wanted = self.recipe, self.recipe.log_info
         times: list[float] = []
         seen: set[str] = set()
         rng = np.random.default_rng(0)
@@ -93,7 +90,6 @@ class AdaptedTask(PythonTask):
                 if key not in seen
             )
         self.step_seconds = float(np.median(times)) if times else 1.0
-        self.recipe = self.recipe if "won" in seen else recipe
         self._missing_keys = set(wanted) - seen
 
     def worker_count(self, size: int) -> int:
@@ -125,22 +121,26 @@ class AdaptedTask(PythonTask):
 
 
 def _pickle(recipe: Recipe) -> bytes:
-    """Code from a module that was loaded by its path goes by value: no worker could import it."""
-    name = getattr(recipe.builder.factory, "__module__", None) or "__main__"
-    module = sys.modules.get(name)
-    by_value = (
-        getattr(module, "__file__", None)
+    return pickle_for_workers(recipe, [recipe.builder.factory])
+
+
+def pickle_for_workers(value: object, code: Iterable[object]) -> bytes:
+    """Any `code` from a module loaded by its path goes by value: no worker could import it."""
+    by_value = [
+        sys.modules[name]
+        for name in {getattr(each, "__module__", None) or "__main__" for each in code}
+        if getattr(sys.modules.get(name), "__file__", None)
         and name not in ("__main__", *cloudpickle.list_registry_pickle_by_value())
         and not any(
             finder.find_spec(name.partition(".")[0], None)
             for finder in sys.meta_path
             if hasattr(finder, "find_spec")
         )
-    )
-    if by_value:
+    ]
+    for module in by_value:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return bytes(cloudpickle.dumps(recipe))
+        return bytes(cloudpickle.dumps(value))
     finally:
-        if by_value:
+        for module in by_value:
             cloudpickle.unregister_pickle_by_value(module)

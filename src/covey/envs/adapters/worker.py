@@ -49,13 +49,18 @@ def _open(memory: int, name: str, pickled_recipe: bytes, indices: range, render:
         os.close(memory)
 
 
-def main(parent: int, channel: int, lifeline: int, crash_log: int) -> None:
+def attach(parent: int, channel: int, lifeline: int, crash_log: int) -> Connection:
+    """Tie this process to the `Worker` that started it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     _die_with(parent, lifeline)
     faulthandler.enable(crash_log, all_threads=False)
     faulthandler.register(signal.SIGUSR1, crash_log, all_threads=False)
     os.set_inheritable(channel, False)
-    connection = Connection(channel)
+    return Connection(channel)
+
+
+def main(*handles: int) -> None:
+    connection = attach(*handles)
     groups: dict[int, Any] = {}
     while True:
         try:
