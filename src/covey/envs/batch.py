@@ -1,6 +1,7 @@
 """Step a batch of compiled environments, starting a new episode wherever one has ended."""
 
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +11,42 @@ import numpy as np
 
 from covey.envs.base import Env, EnvPool
 from covey.types import Array, Observation, Outcome
+
+
+class BatchEnv(Env):
+    """A task whose rules are written once, for a whole batch."""
+
+    @abstractmethod
+    def reset_batch(self, keys: Array) -> Any: ...
+
+    @abstractmethod
+    def step_batch(self, states: Any, actions: Array, keys: Array) -> tuple[Any, Outcome]: ...
+
+    @abstractmethod
+    def observe_batch(self, states: Any) -> Observation: ...
+
+    def reset(self, key: Array) -> Any:
+        return _alone(self.reset_batch, key)
+
+    def step(self, state: Any, actions: Array, key: Array) -> tuple[Any, Outcome]:
+        return _alone(self.step_batch, state, jnp.asarray(actions), key)
+
+    def observe(self, state: Any) -> Observation:
+        return _alone(self.observe_batch, state)
+
+
+def _alone(batched: Callable[..., Any], *arguments: Any) -> Any:
+    result = batched(*jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], arguments))
+    return jax.tree.map(lambda leaf: leaf[0], result)
+
+
+def environments_last(tree: Any) -> Any:
+    """The layout in which CPUs vectorise well, as the agent axis is too short for that."""
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), tree)
+
+
+def environments_first(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), tree)
 
 
 def select(flags: Array, where_true: Any, where_false: Any) -> Any:

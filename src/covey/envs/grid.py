@@ -1,4 +1,4 @@
-"""What the grid worlds share: an environment-axis-last layout, cheap random draws, sets of bits.
+"""What the grid worlds share: an environment-axis-last layout, random choices, sets of bits.
 
 XLA's CPU code vectorises only along the last axis, and the agent axis is too short for that.
 So every array here ends in the environment axis, which the comments on shapes leave out.
@@ -9,62 +9,38 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from covey.envs.base import Env
+from covey.envs.batch import BatchEnv, environments_first, environments_last
 from covey.types import Array, Observation, Outcome
 
 UNROLLED = 8
 """Reductions this long, and loops half as long, are written out. More would slow compiling."""
 
 
-class GridEnv(Env):
+class GridEnv(BatchEnv):
     """A task whose rules are written once, for a batch with the environment axis last."""
 
     @abstractmethod
-    def _reset(self, seeds: Array) -> Any: ...
+    def _reset(self, keys: Array) -> Any: ...
 
     @abstractmethod
-    def _step(self, state: Any, actions: Array, seeds: Array) -> tuple[Any, Outcome]: ...
+    def _step(self, state: Any, actions: Array, keys: Array) -> tuple[Any, Outcome]: ...
 
     @abstractmethod
     def _observe(self, state: Any) -> Array:
         """[environment, agent, vector_size]: the one result with the environment axis first."""
 
     def reset_batch(self, keys: Array) -> Any:
-        return _move_axis(self._reset(_seeds(keys)), -1, 0)
+        return environments_first(self._reset(keys))
 
     def step_batch(self, states: Any, actions: Array, keys: Array) -> tuple[Any, Outcome]:
-        states, actions = _move_axis((states, actions), 0, -1)
-        return _move_axis(self._step(states, actions, _seeds(keys)), -1, 0)
+        return environments_first(self._step(*environments_last((states, actions)), keys))
 
     def observe_batch(self, states: Any) -> Observation:
-        return Observation(self._observe(_move_axis(states, 0, -1)))
-
-    def reset(self, key: Array) -> Any:
-        return _alone(self.reset_batch, key)
-
-    def step(self, state: Any, actions: Array, key: Array) -> tuple[Any, Outcome]:
-        return _alone(self.step_batch, state, jnp.asarray(actions), key)
-
-    def observe(self, state: Any) -> Observation:
-        return _alone(self.observe_batch, state)
-
-
-def _move_axis(tree: Any, source: int, destination: int) -> Any:
-    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, source, destination), tree)
-
-
-def _alone(batched: Callable[..., Any], *arguments: Any) -> Any:
-    result = batched(*jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], arguments))
-    return jax.tree.map(lambda leaf: leaf[0], result)
-
-
-def _seeds(keys: Array) -> Array:
-    return jax.random.key_data(keys).T
+        return Observation(self._observe(environments_last(states)))
 
 
 def indices(count: int, later_axes: int = 1) -> np.ndarray:
@@ -90,21 +66,6 @@ def any_of(flags: Array) -> Array:
 def look_up(table: np.ndarray, index: Array) -> Array:
     """Entries of the flattened `table`."""
     return jnp.take(table, index, mode="clip")
-
-
-def uniform(seeds: Array, stream: Array, count: int) -> Array:
-    """[count] numbers in [0, 1). Each `stream` gives others from the same seeds.
-
-    They come from hashing the key with a counter (by MurmurHash3's finaliser), since one call to
-    `jax.random` costs more than a whole step, and training resets some environment in most steps.
-    """
-    bits = (jnp.uint32(stream << 16) + indices(count).astype(np.uint32)) * np.uint32(0x9E3779B9)
-    for word in seeds:
-        bits ^= word
-        bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
-        bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
-        bits ^= bits >> 16
-    return (bits >> 9).astype(jnp.int32).astype(jnp.float32) * 2.0**-23
 
 
 def below(chance: Array, limit: Array) -> Array:

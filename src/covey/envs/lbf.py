@@ -11,7 +11,8 @@ from jax import lax
 
 from covey.config.tasks.lbf import ForagingOptions
 from covey.envs import grid
-from covey.envs.grid import any_of, below, indices, total, uniform
+from covey.envs.grid import any_of, below, indices, total
+from covey.maths.noise import uniform
 from covey.spaces import Box, Discrete
 from covey.types import AgentSpec, Array, Outcome, TeamSpec
 
@@ -63,20 +64,20 @@ class Foraging(grid.GridEnv):
         low_bounds, high_bounds = (tuple(side[self._shown].tolist()) for side in (low, high))
         return Box((len(low_bounds),), low_bounds, high_bounds)
 
-    def _reset(self, seeds: Array) -> State:
+    def _reset(self, keys: Array) -> State:
         options = self.options
         players, foods = options.players, options.max_num_food
-        places = grid.distinct(uniform(seeds, _CELLS, players), self.rows * self.columns)
+        places = grid.distinct(uniform(keys, players, _CELLS), self.rows * self.columns)
         row, column = lax.div(places, self.columns), lax.rem(places, self.columns)
-        low, high = self._level_ranges("player", uniform(seeds, _ORDER, players))
-        levels = low + below(uniform(seeds, _LEVELS, players), high - low + 1)
+        low, high = self._level_ranges("player", uniform(keys, players, _ORDER))
+        levels = low + below(uniform(keys, players, _LEVELS), high - low + 1)
 
-        low, high = self._level_ranges("food", uniform(seeds, _FOOD_ORDER, foods))
+        low, high = self._level_ranges("food", uniform(keys, foods, _FOOD_ORDER))
         if options.max_food_level is None:
             high = _three_weakest(levels)
         low = high if options.force_coop else low
-        food_cells = self._scatter_food(row, column, uniform(seeds, _FOOD_CELLS, foods))
-        food_levels = low + below(uniform(seeds, _FOOD_LEVELS, foods), high - low + 1)
+        food_cells = self._scatter_food(row, column, uniform(keys, foods, _FOOD_CELLS))
+        food_levels = low + below(uniform(keys, foods, _FOOD_LEVELS), high - low + 1)
         food_levels = jnp.where(food_cells > 0, food_levels, 0)
         steps = jnp.zeros_like(places[0])
         return State(row * ROW + column, levels, food_cells, food_levels, total(food_levels), steps)
@@ -110,7 +111,7 @@ class Foraging(grid.GridEnv):
         _, spots, last = lax.fori_loop(0, len(chance), place, start)
         return grid.look_up(self._spot_cells, jnp.concatenate([spots[:-1], last[None]]))
 
-    def _step(self, state: State, actions: Array, seeds: Array) -> tuple[State, Outcome]:
+    def _step(self, state: State, actions: Array, keys: Array) -> tuple[State, Outcome]:
         options = self.options
         # Food is spaced so that a player is beside one at most.
         distance = jnp.abs(state.food_cells[:, None] - state.cells)  # [food, agent]

@@ -13,6 +13,7 @@ from covey.learners import optimiser
 from covey.learners.base import Clock, Learned, Learner, Metrics, take, without_last_slot
 from covey.learners.critics import CRITICS, Context, Critic, Estimate, Estimator
 from covey.maths.distributions import Categorical, pick
+from covey.maths.noise import derive, uniform
 from covey.maths.schedules import learning_rate_factor
 from covey.maths.statistics import Moments, Sums, mean_weights
 from covey.networks.network import Inputs, Network, join
@@ -116,7 +117,9 @@ class ActorCritic(Learner):
             choices = policy.action_distribution(outputs, None, policy.legal(views))
             assert isinstance(choices, Categorical)
             # The last slot has not been played yet, so bootstrap from a fresh draw of the policy.
-            noise = jax.random.uniform(key, (settings.parallels, actions.shape[2]), jnp.float32)
+            noise = uniform(key, settings.parallels * actions.shape[2]).reshape(
+                settings.parallels, -1
+            )
             last = Categorical(choices.log_probs[:, -1]).sample(self.shards.own(noise))
             actions, lambda_ = jnp.concatenate([actions, last[None]]), settings.td_lambda
 
@@ -250,7 +253,7 @@ class ActorCritic(Learner):
     def learn(
         self, learned: Learned, local: Any, trajectory: Trajectory, key: Array, clock: Clock
     ) -> tuple[Learned, Any, Metrics]:
-        draw_key, order_key = jax.random.split(key)
+        draw_key, order_key = derive(key, 0), derive(key, 1)
         estimates, critic_inputs, next_local = self.estimate(learned, local, trajectory, draw_key)
         learned, batch, explained = self.prepare(learned, trajectory, estimates, critic_inputs)
 

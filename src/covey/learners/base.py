@@ -12,6 +12,7 @@ import optax
 
 from covey.config.settings import Settings
 from covey.maths import schedules
+from covey.maths.noise import words
 from covey.maths.returns import lambda_returns
 from covey.maths.shards import Shards
 from covey.maths.statistics import Moments, Sums
@@ -154,7 +155,8 @@ class Learner(ABC):
             )
         else:
             blocks = -(-self.settings.parallels // count)
-            order = jnp.argsort(self.shards.own(jax.random.bits(key, (blocks, epochs, count))))
+            draws = words(key, blocks * epochs * count).reshape(blocks, epochs, count)
+            order = jnp.argsort(self.shards.own(draws))
             chosen = order.reshape(len(order), -1).T + count * np.arange(len(order))
             carry, metrics = jax.lax.scan(
                 lambda carry, envs: update(carry, jnp.minimum(envs, local - 1), envs < local),

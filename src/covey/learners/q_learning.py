@@ -14,8 +14,8 @@ from covey.learners.base import Clock, Learned, Learner, Metrics, take
 from covey.learners.mixers import MIXERS, Mixer, NoMixer
 from covey.learners.replay import Replay
 from covey.maths.distributions import best, legal_only, pick
+from covey.maths.noise import derive
 from covey.maths.schedules import learning_rate_factor
-from covey.maths.statistics import mean_weights
 from covey.networks.layers import ImageEncoder
 from covey.networks.network import join
 from covey.networks.sharing import Sharing
@@ -107,49 +107,47 @@ class QLearning(Learner):
         return jax.lax.stop_gradient(importance.teammates_log_ratio(now, batch.log_probs))
 
     def _gradients(
-        self, learned: Learned, batch: Trajectory, played: Array
+        self, learned: Learned, batch: Trajectory, real: Array, ages: Array | None
     ) -> tuple[Any, Any, Metrics]:
-        """This device's share of the gradients and of the metrics, and the new mean weight."""
-        sharing, policy = self.loss_sharing, learned.policy
-        played = played[..., : len(sharing.set_of_agent)]
+        """The gradients of the mean loss, the new mean importance weight, and the metrics."""
+        sharing, policy, mean_weight = self.loss_sharing, learned.policy, learned.statistics
+        played = (batch.played & real[:, None])[..., : len(sharing.set_of_agent)]
 
-        def total(values: Array) -> Array:
-            return jnp.where(played, values, 0.0).sum((0, 1), dtype=jnp.float32)
-
-        def loss(weights: Any, coach: Any) -> tuple[Array, tuple[Any, Metrics]]:
+        def total_loss(weights: Any, coach: Any) -> tuple[Array, Metrics]:
             trained = learned._replace(policy=replace(policy, weights=weights), coach=coach)
             errors, values, outputs = self.errors(trained, batch)
-            losses, mean_weight = self.value_loss(errors), learned.statistics
-            sums, terms = {"count": total(jnp.ones(played.shape))}, {"q_value": values}
+            terms = {"count": 1.0, "td_loss": self.value_loss(errors), "q_value": values}
+            if ages is not None:
+                terms["sample_age"] = ages[:, None].astype(jnp.float32)
             if self.settings.importance_sampling:
                 ratio, clipped = importance.tempered_weights(self.log_ratio(policy, batch, outputs))
-                sums |= {"ratio": total(ratio), "squares": total(jnp.square(ratio))}
-            sums = sharing.pool(self.shards.sum(sums))
-            if self.settings.importance_sampling:
-                batch_mean = jnp.where(sums["count"] > 0, sums["ratio"] / sums["count"], 1)
-                mean_weight = importance.running_mean(mean_weight, batch_mean, learned.updates)
-                losses = losses * ratio / mean_weight
-                effective = jnp.square(batch_mean) * sums["count"] / (sums["squares"] + 1e-30)
-                terms |= {"weight_mean": ratio, "weight_clipped": clipped, "weight_ess": effective}
-            weights = mean_weights(played, sums["count"])
-            means = {k: (weights * term).sum() for k, term in (terms | {"td_loss": losses}).items()}
-            return means["td_loss"], (mean_weight, means)
+                terms |= {"td_loss": terms["td_loss"] * ratio, "squares": jnp.square(ratio)}
+                terms |= {"weight_mean": ratio, "weight_clipped": clipped}
+            sums = {k: jnp.where(played, x, 0.0).sum((0, 1), dtype="f4") for k, x in terms.items()}
+            return sums["td_loss"].sum(), sums
 
-        gradients, (mean_weight, means) = jax.grad(loss, (0, 1), has_aux=True)(
-            policy.weights, learned.coach
+        # Sums are divided only after the devices have added them, which saves an exchange.
+        gradients, sums = self.shards.sum(
+            jax.grad(total_loss, (0, 1), has_aux=True)(policy.weights, learned.coach)
         )
-        return gradients, mean_weight, {name: x / sharing.n_sets for name, x in means.items()}
+        sums = sharing.pool(sums)
+        count = sums.pop("count")
+        divisor = jnp.maximum(count, 1)
+        means = {name: total / divisor for name, total in sums.items()}
+        if self.settings.importance_sampling:
+            batch_mean = jnp.where(count > 0, means["weight_mean"], mean_weight)
+            mean_weight = importance.running_mean(mean_weight, batch_mean, learned.updates)
+            divisor, means["td_loss"] = divisor * mean_weight, means["td_loss"] / mean_weight
+            means["weight_ess"] = jnp.square(means["weight_mean"]) / (means.pop("squares") + 1e-30)
+        by_set = divisor[np.unique(sharing.set_of_agent, return_index=True)[1]]
+        gradients = jax.tree.map(lambda x: x / by_set.reshape(-1, *[1] * (x.ndim - 1)), gradients)
+        return gradients, mean_weight, {name: mean.mean() for name, mean in means.items()}
 
     def update(
         self, learned: Learned, batch: Trajectory, real: Array, steps: Array, ages: Array = None
     ) -> tuple[Learned, Metrics]:
         settings = self.settings
-        gradients, mean_weight, metrics = self._gradients(
-            learned, batch, batch.played & real[:, None]
-        )
-        if ages is not None:
-            metrics["sample_age"] = ages.sum(dtype=jnp.float32) / settings.batch_size
-        gradients, metrics = self.shards.sum((gradients, metrics))
+        gradients, mean_weight, metrics = self._gradients(learned, batch, real, ages)
         rate = settings.learning_rate * learning_rate_factor(settings, steps)
         parts, states = [learned.policy.weights, learned.coach], list(learned.optimiser)
         for index, name in enumerate(("grad_norm", "mixer_grad_norm")[: len(states)]):
@@ -187,7 +185,7 @@ class QLearning(Learner):
 
         @jax.jit  # traced once, for the metrics' names and for the loop
         def update(learned: Learned) -> tuple[Learned, Metrics]:
-            sample_key = jax.random.fold_in(key, learned.updates)
+            sample_key = derive(key, learned.updates)
             batch, played_at = self.replay.sample(buffer, sample_key, rollouts)
             real = np.ones(len(played_at), bool)
             return self.update(learned, batch, real, clock.before, clock.before - played_at)

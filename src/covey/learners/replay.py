@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from covey.config.settings import Settings
+from covey.maths.noise import words
 from covey.maths.shards import Shards
 from covey.types import Array, Trajectory, View
 
@@ -96,7 +97,7 @@ class Replay:
         # Memory is stored once a rollout, so recurrent sequences start where rollouts do.
         stride = horizon if settings.use_rnn else 1
         choices = (usable * horizon - self.length) // stride + 1
-        bits = self.shards.own(jax.random.bits(key, (count, settings.batch_size // count, 2)))
+        bits = self.shards.own(words(key, 2 * settings.batch_size).reshape(count, -1, 2))
         draws, block = (bits >> 1).astype(jnp.int32), settings.parallels // count
         envs = (draws[..., 0] % block + block * np.arange(len(draws))[:, None]).ravel()
         first = oldest + draws[..., 1].ravel() % choices * stride

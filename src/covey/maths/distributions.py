@@ -12,11 +12,6 @@ from covey.types import Array
 IMPOSSIBLE = -1e30  # finite, so that a probability of 0 times its logarithm is 0
 
 
-def uniform_from_bits(bits: Array) -> Array:
-    """Random uint32 words as floats strictly between 0 and 1."""
-    return ((bits >> 9).astype(jnp.float32) + 0.5) / 2**23
-
-
 def _choices(like: Array) -> np.ndarray:
     return np.arange(len(like), dtype=np.int32).reshape(-1, *[1] * (like.ndim - 1))
 

@@ -1,5 +1,6 @@
 """Dense and convolutional layers. NumPy initialises them, so that nothing compiles at the start."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Self
@@ -11,8 +12,17 @@ import numpy as np
 
 from covey.types import Array
 
+
+@jax.custom_jvp
+def relu(values: Array) -> Array:
+    """Its slope is read from its output, so that its input need not be kept."""
+    return jnp.maximum(values, 0)
+
+
+relu.defjvps(lambda tangent, output, _: jnp.where(output > 0, tangent, 0))
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": jax.nn.relu,
+    "relu": relu,
     "tanh": jnp.tanh,
     "leaky_relu": partial(jax.nn.leaky_relu, negative_slope=0.01),
     "elu": jax.nn.elu,
@@ -32,6 +42,28 @@ def layer_norm(values: Array) -> Array:
     return centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + 1e-5)
 
 
+def weight_gradient(inputs: Array, gradients: Array) -> Array:
+    """`inputs.T @ gradients`, with the narrower one really transposed.
+
+    XLA's CPU backend would fold the transposition into a product up to ten times slower.
+    """
+    if inputs.shape[1] <= gradients.shape[1]:
+        return jax.lax.optimization_barrier(inputs.T) @ gradients
+    return jax.lax.optimization_barrier(jax.lax.optimization_barrier(gradients.T) @ inputs).T
+
+
+@jax.custom_vjp
+def product(inputs: Array, weight: Array) -> Array:
+    """[row, input] times [input, output]."""
+    return inputs @ weight
+
+
+product.defvjp(
+    lambda inputs, weight: (inputs @ weight, (inputs, weight)),
+    lambda saved, gradients: (gradients @ saved[1].T, weight_gradient(saved[0], gradients)),
+)
+
+
 class Dense(eqx.Module):
     weight: Array
     bias: Array
@@ -43,7 +75,8 @@ class Dense(eqx.Module):
         return cls(orthogonal(rng, inputs, outputs, gain), np.zeros(outputs, np.float32))
 
     def __call__(self, values: Array) -> Array:
-        return values @ self.weight + self.bias
+        rows = values.reshape(math.prod(values.shape[:-1]), values.shape[-1])
+        return (product(rows, self.weight) + self.bias).reshape(*values.shape[:-1], -1)
 
 
 class ImageEncoder(eqx.Module):

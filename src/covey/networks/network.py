@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -15,6 +16,7 @@ from covey.networks.layers import (
     ImageEncoder,
     layer_norm,
     orthogonal,
+    product,
 )
 from covey.networks.sharing import Sharing
 from covey.types import Array
@@ -54,12 +56,36 @@ class Inputs(eqx.Module):
         return replace(self, own=join(self.own, own), shared=shared)
 
 
-class _Layers(eqx.Module):
-    """One parameter set."""
+class _Layer(eqx.Module):
+    """A dense layer, or the share of one GRU gate that comes from the inputs."""
 
-    dense: tuple[Dense, ...]
+    dense: Dense
     shared_weight: Array | None
-    memory_weight: Array | None
+
+    @classmethod
+    def create(
+        cls, rng: np.random.Generator, own: int, shared: int, outputs: int, gain: Array
+    ) -> Self:
+        both = Dense.create(rng, own + shared, outputs, gain)
+        return cls(Dense(both.weight[:own], both.bias), both.weight[own:] if shared else None)
+
+    def __call__(self, rows: Array, shared: Array | None) -> Array:
+        values = self.dense(rows)
+        if self.shared_weight is None:
+            return values
+        assert shared is not None
+        from_shared = product(jax.lax.collapse(shared, 0, 2), self.shared_weight)
+        by_slot = values.reshape(len(from_shared), -1, values.shape[1])
+        return (by_slot + from_shared[:, None]).reshape(values.shape)
+
+
+class _Layers(eqx.Module):
+    """One parameter set. The last of `after` gives the outputs."""
+
+    before: tuple[_Layer, ...]
+    gates: tuple[_Layer, ...]
+    memory_weights: tuple[Array, ...]
+    after: tuple[_Layer, ...]
 
 
 class Network(eqx.Module):
@@ -88,19 +114,20 @@ class Network(eqx.Module):
         memory = architecture.memory_size
 
         def create() -> _Layers:
-            dense, width = [], own + shared
-            for index, size in enumerate([*architecture.before, *architecture.after, None]):
-                if memory and index == len(architecture.before):
-                    dense.append(Dense.create(rng, width, 3 * memory, 1.0))
-                    width = memory
-                gain = output_gains if size is None else HIDDEN_GAIN
-                dense.append(Dense.create(rng, width, size or len(output_gains), gain))
-                width = size
-            first = dense[0]
-            dense[0] = Dense(first.weight[:own], first.bias)
-            gates = [orthogonal(rng, memory, memory) for _ in range(3)]
-            shared_weight = first.weight[own:] if shared else None
-            return _Layers(tuple(dense), shared_weight, np.hstack(gates) if memory else None)
+            widths = (own, shared)  # only the first layer reads the shared inputs
+
+            def layers(size: int, gain: Array, side_by_side: int = 1) -> tuple[_Layer, ...]:
+                nonlocal widths
+                made = tuple(_Layer.create(rng, *widths, size, gain) for _ in range(side_by_side))
+                widths = (size, 0)
+                return made
+
+            before = tuple(layers(size, HIDDEN_GAIN)[0] for size in architecture.before)
+            gates = layers(memory, 1.0, side_by_side=3) if memory else ()
+            after = tuple(layers(size, HIDDEN_GAIN)[0] for size in architecture.after)
+            memory_weights = tuple(orthogonal(rng, memory, memory) for _ in gates)
+            output = layers(len(output_gains), output_gains)
+            return _Layers(before, gates, memory_weights, after + output)
 
         return cls(sharing.stack(create), encoder, architecture, sharing)
 
@@ -129,25 +156,25 @@ class Network(eqx.Module):
     def _run(
         self, layers: _Layers, own: Array, shared: Array | None, memory: Array, keep: Array
     ) -> tuple[Array, Array]:
-        architecture, slots = self.architecture, own.shape[:3]
-        rows = slots[1] * slots[2]
+        slots = own.shape[:3]
+        time, rows = slots[0], slots[1] * slots[2]
+
+        def through(hidden: tuple[_Layer, ...], values: Array) -> Array:
+            for layer in hidden:
+                values = layer(values, shared)
+                values = layer_norm(values) if self.architecture.layer_norm else values
+                values = ACTIVATIONS[self.architecture.activation](values)
+            return values
+
+        values = through(layers.before, own.reshape(time * rows, own.shape[-1]))
         memories = jnp.zeros((*slots, 0), jnp.float32)
-        values = layers.dense[0](own.reshape(slots[0] * rows, own.shape[-1]))
-        if shared is not None:
-            from_shared = (shared @ layers.shared_weight)[:, :, None]
-            values = (values.reshape(*slots, -1) + from_shared).reshape(values.shape)
-        for index, dense in enumerate(layers.dense[1:]):
-            if layers.memory_weight is not None and index == len(architecture.before):
-                outputs = gru(
-                    layers.memory_weight,
-                    values.reshape(slots[0], rows, -1),
-                    memory.reshape(rows, -1),
-                    jnp.broadcast_to(keep, (*slots, 1)).reshape(slots[0], rows, 1),
-                )
-                memories = outputs.reshape(*slots, -1) * keep
-                values = outputs.reshape(slots[0] * rows, -1)
-            else:
-                values = layer_norm(values) if architecture.layer_norm else values
-                values = ACTIVATIONS[architecture.activation](values)
-            values = dense(values)
+        if layers.gates:
+            outputs = gru(
+                layers.memory_weights,
+                [gate(values, shared).reshape(time, rows, -1) for gate in layers.gates],
+                memory.reshape(rows, -1),
+                jnp.broadcast_to(keep, (*slots, 1)).reshape(time, rows, 1),
+            )
+            values, memories = outputs.reshape(time * rows, -1), outputs.reshape(*slots, -1) * keep
+        values = layers.after[-1](through(layers.after[:-1], values), shared)
         return values.reshape(*slots, -1), memories

@@ -15,6 +15,16 @@ from covey.learners import replay
 LARGEST_CACHE_BYTES = 2**30
 # Below this many multiply-adds for each device between two exchanges, waiting outweighs the gain.
 LEAST_WORK = {"cpu": 2e6, "other": 2e9}
+CPU_OPTIONS: dict[str, Any] = {
+    # The matrix library's sums are slow on small arrays, so it gets only the products.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    # Otherwise a laptop that sleeps, or Ctrl-Z, ends the process at the next exchange.
+    "xla_cpu_collective_call_terminate_timeout_seconds": 10**7,
+}
+# Each device has a core already, so splitting its operations over threads only adds waiting.
+SHARDED_CPU_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
 def usable_cores() -> int:
@@ -50,6 +60,17 @@ def choose_devices(settings: Settings, work_per_slot: int) -> tuple[Any, ...]:
     least = LEAST_WORK.get(available[0].platform, LEAST_WORK["other"])
     most = min(settings.devices or max(int(slots * work_per_slot / least), 1), len(available))
     return tuple(available[: max(n for n in range(1, most + 1) if blocks % n == 0)])
+
+
+def compile_for(devices: tuple[Any, ...], lowered: Any) -> Any:
+    """Compile a lowered function with the options that suit small networks on `devices`."""
+    if devices[0].platform != "cpu":
+        return lowered.compile()
+    options = CPU_OPTIONS | (SHARDED_CPU_OPTIONS if len(devices) > 1 else {})
+    try:
+        return lowered.compile(options)
+    except jax.errors.JaxRuntimeError:  # XLA renames its options between releases
+        return lowered.compile()
 
 
 def describe(devices: tuple[Any, ...]) -> str:

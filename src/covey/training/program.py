@@ -14,6 +14,7 @@ from covey.envs.base import Env
 from covey.learners.actor_critic import ActorCritic
 from covey.learners.base import Clock, Learned, Learner
 from covey.learners.q_learning import QLearning
+from covey.maths.noise import derive
 from covey.maths.shards import AXIS, Shards
 from covey.policies.design import Design
 from covey.training.rollout import Collector, Cursor, Rollout, Slot
@@ -100,12 +101,11 @@ class Program:
         learner = make_learner(self.settings.model_copy(update=numbers), design, shards)
         played, faults = shards.sum(self._inspect(rollout))
         clock = Clock(common.rollouts, common.steps, common.steps + played.astype(jnp.int32))
-        key = jax.random.wrap_key_data(common.key, impl="threefry2x32")
         learned, kept, metrics = learner.learn(
             common.learned,
             per_env.learner,
             trajectory,
-            jax.random.fold_in(key, clock.rollouts),
+            derive(common.key, clock.rollouts),
             clock,
         )
         updates = (learned.updates - common.learned.updates).astype(jnp.float32)

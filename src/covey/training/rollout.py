@@ -1,5 +1,6 @@
 """Playing a policy for some slots, in compiled or Python environments, to the same trajectory."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ import numpy as np
 
 from covey.envs.base import Env, EnvPool
 from covey.envs.batch import advance, select
-from covey.maths.distributions import uniform_from_bits
+from covey.maths.noise import as_uniform, words
 from covey.policies.design import Design
 from covey.policies.policy import Choice, Policy
 from covey.types import Array, Observation, Outcome, Trajectory, View
@@ -80,23 +81,24 @@ class Collector:
         )
 
     def draw(self, cursor: Cursor) -> tuple[Cursor, Draws]:
-        """A whole rollout's random numbers, in one call, each environment's from its own key."""
+        """A whole rollout's random numbers, each environment's from its own key."""
         design, agents, size = self.design, self.design.spec.n_agents, len(cursor.key)
-        widths = [2, 1, agents * int(np.prod(design.action_shape)), agents * design.message_bits]
-        count = self.horizon * sum(widths) + 2
-        keys = jax.random.wrap_key_data(cursor.key, impl="threefry2x32")
-        words = jax.vmap(lambda key: jax.random.bits(key, (count,), jnp.uint32))(keys)
-        by_slot = words[:, 2:].reshape(size, self.horizon, -1).swapaxes(0, 1)
-        env_keys, signal, noise, for_messages = jnp.split(by_slot, np.cumsum(widths)[:-1], -1)
-        noise = uniform_from_bits(noise).reshape(self.horizon, size, agents, *design.action_shape)
-        for_messages = for_messages.reshape(self.horizon, size, agents, design.message_bits)
+        used, slots = 2, self.horizon  # the first two words are the next key
+
+        def take(*shape: int) -> Array:
+            nonlocal used
+            count = slots * math.prod(shape)
+            drawn, used = words(cursor.key, count, used), used + count
+            return jnp.moveaxis(drawn.reshape(slots, *shape, size), -1, 1)
+
+        noise = as_uniform(take(agents, *design.action_shape))
         draws = Draws(
-            env_keys,
-            (signal[..., 0] % max(design.signal_size, 1)).astype(jnp.int32),
-            jax.scipy.special.ndtri(noise) if design.continuous else noise,
-            uniform_from_bits(for_messages),
+            env_keys=take(2),
+            signal=(take() % max(design.signal_size, 1)).astype(jnp.int32),
+            noise=jax.scipy.special.ndtri(noise) if design.continuous else noise,
+            message_noise=as_uniform(take(agents, design.message_bits)),
         )
-        return cursor._replace(key=words[:, :2]), draws
+        return cursor._replace(key=words(cursor.key, 2).T), draws
 
     def choose(self, policy: Policy, cursor: Cursor, draws: Draws) -> Choice:
         view = policy.with_own_fingerprint(cursor.view)

@@ -16,7 +16,7 @@ from covey.maths.shards import Shards
 from covey.policies.design import Design
 from covey.policies.policy import Policy
 from covey.training import memory
-from covey.training.devices import choose_devices, start_jax
+from covey.training.devices import choose_devices, compile_for, start_jax
 from covey.training.program import (
     METRICS,
     Common,
@@ -37,7 +37,7 @@ NETWORKS, ENVIRONMENTS, POOL, EVALUATION, TEST = range(
 
 @lru_cache(maxsize=8)
 def _executable(program: Program, structure: Any, shapes: tuple) -> Any:
-    return program.function.lower(*structure.unflatten(shapes)).compile()
+    return compile_for(program.devices, program.function.lower(*structure.unflatten(shapes)))
 
 
 def _shapes(tree: Any, sharding: Any = None) -> Any:

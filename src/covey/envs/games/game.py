@@ -4,12 +4,12 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from covey.envs.base import Env
 from covey.envs.games.picture import draw_table, shown_actions
+from covey.maths.noise import uniform
 from covey.spaces import Box, Discrete
 from covey.types import AgentSpec, Array, Outcome, TeamSpec
 
@@ -59,7 +59,7 @@ class Game(Env):
     def reset(self, key: Array) -> Play:
         situation = zero = jnp.int32(0)
         if self.starts_at_random:
-            situation = (jax.random.uniform(key) * len(self.situations)).astype(jnp.int32)
+            situation = (uniform(key, 1)[0] * len(self.situations)).astype(jnp.int32)
         nothing = jnp.full(self.spec.n_agents, NOTHING, jnp.int32)
         return Play(situation, zero, nothing, situation, nothing)
 

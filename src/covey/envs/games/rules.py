@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from covey.envs.games.game import Game, Play
+from covey.maths.noise import uniform
 from covey.types import Array, Observation
 
 
@@ -112,7 +113,7 @@ class DecTiger(Game):
         return jnp.asarray(self.tables)[situation, *actions]
 
     def _move_on(self, play: Play, actions: Array, key: Array) -> Play:
-        draws = jax.random.uniform(key, (3,))
+        draws = uniform(key, 3)
         both_listen = (actions == 0).all()
         tiger = jnp.where(both_listen, play.situation, draws[0] < 0.5)
         misheard = draws[1:] >= jnp.where(both_listen, self.accuracy, 0.5)

@@ -5,15 +5,15 @@ entries long, and a CPU vectorises only along the innermost one.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from covey.config.tasks.mpe import ParticleOptions
-from covey.envs.base import Env
+from covey.envs.batch import BatchEnv, environments_first, environments_last
+from covey.maths.noise import uniform
 from covey.spaces import Box, Discrete
 from covey.types import AgentSpec, Array, Observation, Outcome, TeamSpec
 
@@ -38,7 +38,7 @@ class World(NamedTuple):
     """[speaker, word]: what each speaker said on the last step."""
 
 
-class ParticleEnv(Env):
+class ParticleEnv(BatchEnv):
     """A task gives `_step` and `_observe`, whose arrays have the environment axis last."""
 
     n_landmarks: int
@@ -72,40 +72,26 @@ class ParticleEnv(Env):
         out_of_time = world.steps >= self.max_cycles
         return Outcome(rewards, jnp.zeros_like(out_of_time), out_of_time, {})
 
-    def reset(self, key: Array) -> World:
-        n_agents = self.spec.n_agents
-        # One draw serves places and goals, because each costs compile time.
-        draws = jax.random.uniform(key, (n_agents + self.n_landmarks + self.n_speakers, 2))
-        agents, landmarks, goals = jnp.split(draws, [n_agents, n_agents + self.n_landmarks])
-        world = World(2 * agents - 1, jnp.zeros_like(agents), 2 * landmarks - 1, jnp.int32(0))
-        if not self.n_speakers:
-            return world
-        return world._replace(
-            goals=(goals[:, 0] * self.n_landmarks).astype(jnp.int32),
-            speech=jnp.zeros((self.n_speakers, self.n_words), draws.dtype),
+    def reset_batch(self, keys: Array) -> World:
+        n_agents, size = self.spec.n_agents, len(keys)
+        draws = uniform(keys, 2 * (n_agents + self.n_landmarks + self.n_speakers))
+        agents, landmarks, goals = jnp.split(
+            draws.reshape(-1, 2, size), [n_agents, n_agents + self.n_landmarks]
         )
+        steps = jnp.zeros(size, jnp.int32)
+        world = World(2 * agents - 1, jnp.zeros_like(agents), 2 * landmarks - 1, steps)
+        if self.n_speakers:
+            world = world._replace(
+                goals=(goals[:, 0] * self.n_landmarks).astype(jnp.int32),
+                speech=jnp.zeros((self.n_speakers, self.n_words, size), draws.dtype),
+            )
+        return environments_first(world)
 
     def step_batch(self, states: World, actions: Array, keys: Array) -> tuple[World, Outcome]:
-        return _environments_last(self._step, states, actions)
+        return environments_first(self._step(*environments_last((states, actions))))
 
     def observe_batch(self, states: World) -> Observation:
-        return Observation(_environments_last(self._observe, states))
-
-    def step(self, state: World, actions: Array, key: Array) -> tuple[World, Outcome]:
-        return _as_batch_of_one(self._step, state, actions)
-
-    def observe(self, state: World) -> Observation:
-        return Observation(_as_batch_of_one(self._observe, state))
-
-
-def _environments_last(function: Callable[..., Any], *arguments: Any) -> Any:
-    result = function(*jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), arguments))
-    return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), result)
-
-
-def _as_batch_of_one(function: Callable[..., Any], *arguments: Any) -> Any:
-    result = function(*jax.tree.map(lambda x: jnp.asarray(x)[..., None], arguments))
-    return jax.tree.map(lambda x: x[..., 0], result)
+        return Observation(environments_first(self._observe(environments_last(states))))
 
 
 def move(world: World, force: Array) -> World:

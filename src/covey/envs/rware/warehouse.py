@@ -11,8 +11,9 @@ from jax import lax
 
 from covey.config.tasks.rware import GOAL, SHELF, WarehouseOptions
 from covey.envs import grid
-from covey.envs.grid import any_of, indices, look_up, total, uniform
+from covey.envs.grid import any_of, indices, look_up, total
 from covey.envs.rware.traffic import who_moves
+from covey.maths.noise import uniform
 from covey.spaces import Box, Discrete, MultiDiscrete
 from covey.types import AgentSpec, Array, Outcome, TeamSpec
 
@@ -75,15 +76,15 @@ class Warehouse(grid.GridEnv):
     def _marks(self, cells: Array, values: Array) -> Array:
         return grid.place_bits(len(self._full_racks), 2 * cells, values)
 
-    def _reset(self, seeds: Array) -> State:
+    def _reset(self, keys: Array) -> State:
         robots, requests = self.options.n_agents, self.options.request_queue_size
-        places = grid.distinct(uniform(seeds, _CELLS, robots), self.plan.size)
-        racks = grid.distinct(uniform(seeds, _REQUESTS, requests), len(self._racks))
+        places = grid.distinct(uniform(keys, robots, _CELLS), self.plan.size)
+        racks = grid.distinct(uniform(keys, requests, _REQUESTS), len(self._racks))
         requested = self._marks(look_up(self._racks, racks), REQUESTED)
         zeros = jnp.zeros_like(places)
         return State(
             cells=look_up(self.cell_numbers, places),
-            directions=grid.below(uniform(seeds, _DIRECTIONS, robots), len(HEADINGS)),
+            directions=grid.below(uniform(keys, robots, _DIRECTIONS), len(HEADINGS)),
             carrying=zeros.astype(bool),
             has_delivered=zeros.astype(bool),
             messages=zeros,
@@ -92,7 +93,7 @@ class Warehouse(grid.GridEnv):
             idle_steps=zeros[0],
         )
 
-    def _step(self, state: State, actions: Array, seeds: Array) -> tuple[State, Outcome]:
+    def _step(self, state: State, actions: Array, keys: Array) -> tuple[State, Outcome]:
         options = self.options
         if options.msg_bits:
             said = actions[:, 1:].swapaxes(0, 1) << indices(options.msg_bits, 2)
@@ -104,7 +105,7 @@ class Warehouse(grid.GridEnv):
         shelves = state.shelves ^ self._marks(state.cells, load) | self._marks(cells, load)
         toggling = actions == TOGGLE_LOAD
         put_down = toggling & state.carrying & look_up(self._is_rack, cells)
-        shelves, delivered = self._deliver(shelves, cells, load, seeds)
+        shelves, delivered = self._deliver(shelves, cells, load, keys)
 
         rewards = delivered.astype(jnp.float32)
         if options.reward_type == "global":
@@ -136,7 +137,7 @@ class Warehouse(grid.GridEnv):
         return jnp.where(who_moves(state.cells, wanted), wanted, state.cells)
 
     def _deliver(
-        self, shelves: Array, cells: Array, load: Array, seeds: Array
+        self, shelves: Array, cells: Array, load: Array, keys: Array
     ) -> tuple[Array, Array]:
         """Swap each request met at a goal for a new one. Also says which robots met one."""
 
@@ -146,7 +147,7 @@ class Warehouse(grid.GridEnv):
             at_goal = jnp.full_like(cells[:1], goal)
             met = shelves_at(shelves, at_goal) & REQUESTED
             unrequested = shelves & ~(shelves >> 1) & np.uint32(0x55555555)
-            chosen = grid.random_bit(unrequested, uniform(seeds, _NEW_REQUESTS + goal, 1)[0]) >> 1
+            chosen = grid.random_bit(unrequested, uniform(keys, 1, _NEW_REQUESTS + goal)[0]) >> 1
             shelves ^= self._marks(at_goal, met) | self._marks(chosen[None], met)
             return (shelves, delivered | (met > 0) & (cells == goal)), None
 
