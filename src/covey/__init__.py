@@ -9,6 +9,8 @@ _MODULES = {
     "deploy": ("load_policy", "evaluate", "parallel_env"),
     "exporting": ("export",),
     "watching": ("watch",),
+    "studies.study": ("study", "StudyResult"),
+    "studies.report": ("report", "Report"),
     "policies.team": ("Team",),
     "policies.scripted": ("RandomAgent",),
     "config.settings": ("Settings",),
@@ -17,6 +19,14 @@ _MODULES = {
     "learners.critics": ("Critic", "Estimator"),
     "learners.mixers": ("Mixer",),
     "envs.base": ("Env",),
+    "envs.check": ("check",),
+    "envs.adapters": ("RawMultiAgentEnv",),
+    "xuance.configs": ("load_yaml", "recursive_dict_update", "REGISTRY_MULTI_AGENT_ENV"),
+    "xuance.agents": (
+        *("make_envs", "set_seed", "IAC_Agents", "IAC_Q_Agents", "CentralV_Agents"),
+        *("CentralQV_Agents", "COMA_Agents", "IPPO_Agents", "MAPPO_Agents"),
+        *("IQL_Agents", "VDN_Agents", "QMIX_Agents"),
+    ),
     "types": ("AgentSpec", "Observation", "Outcome", "TeamSpec"),
     "errors": ("CoveyError", "RunError", "SettingsError", "TaskError"),
 }

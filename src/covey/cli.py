@@ -40,7 +40,13 @@ def _greedy(greedy: bool, sample: bool) -> bool | None:
 
 @app.command(sort_key=1)
 def train(
-    algo: str, task: str, /, *settings: str, config: Path | None = None, out: Path | None = None
+    algo: str,
+    task: str,
+    /,
+    *settings: str,
+    config: Path | None = None,
+    seeds: int | None = None,
+    out: Path | None = None,
 ) -> None:
     """Train a team, such as: covey train iac mpe/simple_spread_v3 seed=1
 
@@ -49,12 +55,14 @@ def train(
         task: The task, as family/id. See `covey list tasks`.
         settings: Settings as key=value. See `covey list settings`.
         config: A YAML file of settings, laid over the preset.
+        seeds: Train this many seeds side by side, each in a run folder inside --out.
         out: The run folder. By default, a new one under runs/.
     """
     from covey.runner import Runner, settle
 
     resolved = settle(config, _settings(settings), named={"algo": algo, "task": task})
-    Runner(resolved, out=out).run()
+    runner = Runner(resolved, out=out)
+    (runner if seeds is None else runner.with_seeds(seeds)).run()
 
 
 @app.command(sort_key=2)
@@ -149,6 +157,50 @@ def export(
     """
     folder = covey.export(run, out, best=best, greedy=_greedy(greedy, sample))
     print(f"Wrote a model for each agent, and policy.json, to {folder}")
+
+
+@app.command(sort_key=8)
+def check(task: str, /, *options: str) -> None:
+    """Try an environment, and list its problems and its speed. Problems give exit status 1.
+
+    Args:
+        task: The task, such as pettingzoo/my_module or python/my_module:MyEnv.
+        options: Its options, as env_args.key=value, and log_info, env_workers or env_timeout.
+    """
+    report = covey.check(task, **_settings(options))
+    print(report)
+    if not report.ok:
+        sys.exit(1)
+
+
+@app.command(sort_key=6)
+def study(
+    file: Path, /, *, out: Path | None = None, ray: str | None = None, workers: int | None = None
+) -> None:
+    """Train algorithms x tasks x variants x seeds, and report. Run it again to go on.
+
+    Args:
+        file: The study, as YAML.
+        out: The study's folder. By default, studies/ and the file's name.
+        ray: A Ray cluster's address, `auto` for this machine's cluster, or `local` to start one.
+        workers: How many runs at a time. By default, one for each core or GPU.
+    """
+    from covey.studies.study import require_success
+
+    require_success(covey.study(file, out=out, ray=ray, workers=workers).failures)
+
+
+@app.command(sort_key=7)
+def report(folder: Path, /, *more: Path, out: Path | None = None, metric: str = "return") -> None:
+    """Compare runs: print tables, and write a page, figures, CSV and marl-eval's JSON.
+
+    Args:
+        folder: A study, a run, or a folder that holds them.
+        more: Further folders.
+        out: Where to write. By default, report/ in the first folder.
+        metric: return, win_rate, or any column of metrics.csv.
+    """
+    covey.report(folder, *more, out=out, metric=metric)
 
 
 @app.command(name="list", sort_key=9)

@@ -19,6 +19,7 @@ from covey.envs.registry import Task, make_task, task_name
 from covey.errors import RunError, SettingsError, unknown
 from covey.runs.folder import LAST_POLICY, RunFolder, require_unused, run_prefix
 from covey.runs.metrics import read_metrics, require_logger
+from covey.xuance import configs
 
 if TYPE_CHECKING:
     from covey.policies.team import TrainedTeam
@@ -107,14 +108,20 @@ class Runner:
         task = self.build_task() if task is None else task
         return Run(self.settings, task, folder or self.out, self.callbacks)
 
-    def run(self, mode: str = "train") -> Result:
+    def run(self, mode: str = "train", **options: Any) -> Result:
         """`train` and `benchmark` both train, evaluate as they go and keep the best policy.
 
         `test` evaluates this runner's last run, or else the newest like it in `log_dir`.
+        `options` are those of XuanCe's `run`, such as `test_episodes` and `model_path`.
         """
         if mode not in MODES:
             raise unknown("mode", mode, MODES)
-        return self._test() if mode == "test" else self._train(None)
+        model_path = options.pop("model_path", None) if mode == "test" else None
+        kept, self.settings = self.settings, configs.for_run(self.settings, mode, options)
+        try:
+            return self._test(model_path) if mode == "test" else self._train(None)
+        finally:
+            self.settings = kept
 
     def _train(self, folder: RunFolder | None) -> Result:
         with self.start(folder) as run:
@@ -127,30 +134,38 @@ class Runner:
             print(result)
         return result
 
-    def _test(self) -> Result:
-        from covey.deploy import evaluate
+    def _test(self, model_path: PathName | None) -> Result:
+        from covey.deploy import evaluate, load_policy
 
         settings = self.settings
         alike = Path(settings.log_dir).expanduser().glob(f"{run_prefix(settings)}*/{LAST_POLICY}")
         newest = max(alike, key=lambda path: path.stat().st_mtime, default=None)
-        if (path := self._last_run or (newest and newest.parent)) is None:
+        given = model_path and configs.find_model(Path(model_path))
+        if not (path := given or self._last_run or (newest and newest.parent)):
             raise RunError(f"{settings.log_dir} has no run of {settings.algo} on {settings.task}")
         evaluation = evaluate(
             path, self.source, episodes=settings.test_episode, env_args=settings.env_args
         )
         if settings.verbose:
             print(f"{path}: {evaluation}")
+        if given:
+            return Result(path.parent, settings, load_policy(path).origin.steps, 0.0, evaluation)
         record = RunFolder(path).record()
         return Result(path, settings, record["steps"], record["seconds"], evaluation)
 
 
 def settle(
-    config_path: PathName | None, *layers: Mapping[str, Any], named: Mapping[str, Any]
+    config_path: PathName | None,
+    *layers: Mapping[str, Any],
+    named: Mapping[str, Any],
+    parsed: Mapping[str, Any] | None = None,
+    source: Any = None,
 ) -> Resolved:
     """Settings from a file and later `layers`, for the algorithm and task that the call `named`."""
     for name in named.keys() & merge(*layers[-1:]).keys():
         raise SettingsError(f"{name} is given twice")
-    return resolve({} if config_path is None else read_yaml(config_path), *layers, named)
+    file = {} if config_path is None else read_yaml(config_path)
+    return configs.settle(file, parsed or {}, merge(*layers, named), source)
 
 
 def get_runner(
@@ -177,8 +192,9 @@ def get_runner(
     elif env is not None:
         named["task"] = task_name(env)
     parsed = parser_args if isinstance(parser_args, Mapping | None) else vars(parser_args)
-    resolved = settle(config_path, parsed or {}, settings, named=named)
-    return Runner(resolved, None if isinstance(env, str) else env, out, callbacks)
+    source = None if isinstance(env, str) else env
+    resolved = settle(config_path, settings, named=named, parsed=parsed, source=source)
+    return Runner(resolved, source, out, callbacks)
 
 
 def resume(

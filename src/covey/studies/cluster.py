@@ -1,0 +1,136 @@
+"""Workers on a Ray cluster. Each is an actor that passes messages on to an ordinary worker."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+from covey.errors import RunError, SettingsError
+from covey.studies.messages import Setup
+from covey.studies.pool import (
+    POLL_SECONDS,
+    SECONDS_TO_SAVE,
+    Closing,
+    Link,
+    MachineLost,
+    Pool,
+    Process,
+)
+
+LOCAL = "local"
+TRIES_TO_START = 3
+PRIVATE_NODE: dict[str, Any] = {
+    "include_dashboard": False,
+    "resources": {"TPU": 0},  # on finding a TPU, Ray would ask Google's metadata server about it
+}
+
+
+def require_ray() -> Any:
+    try:
+        import ray
+    except ImportError:
+        raise SettingsError('--ray needs Ray: install Covey with its "ray" extra') from None
+    return ray
+
+
+@contextlib.contextmanager
+def private_ray() -> Iterator[None]:
+    """Ray nodes started in here, with `PRIVATE_NODE`, listen on loopback and call no one."""
+    require_ray()
+    from ray._private import node, ray_constants
+
+    # With clusters off, Ray takes the loopback address and does not look for a route outside.
+    environment = {"RAY_USAGE_STATS_ENABLED": "0", ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}
+    with (
+        mock.patch.dict(os.environ, environment),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # Ray starts this process even with the dashboard and usage reports off, and it then asks
+        # three clouds' metadata addresses which cloud it is on. No option prevents that.
+        mock.patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def connected(address: str) -> Iterator[None]:
+    ray = require_ray()
+    if ray.is_initialized():
+        if address != "auto":
+            raise SettingsError("Ray is already running in this process; use it with ray='auto'")
+        yield
+        return
+    with contextlib.ExitStack() as stack:
+        options: dict[str, Any] = {"address": address, "logging_level": logging.WARNING}
+        if address == LOCAL:
+            stack.enter_context(private_ray())
+            options |= PRIVATE_NODE
+        stack.callback(ray.shutdown)
+        try:
+            ray.init(**options)
+        except Exception as error:
+            raise RunError(f"cannot use Ray at {address}: {error}") from None
+        yield
+
+
+class Relay(Process):
+    def ready(self) -> None:
+        pass
+
+
+class Remote:
+    def __init__(self, actor: Any) -> None:
+        self.actor = actor
+
+    def ask(self, message: bytes) -> bytes:
+        ray = require_ray()
+        try:
+            return bytes(ray.get(self.actor.ask.remote(message)))
+        except ray.exceptions.RayError as error:
+            raise MachineLost(str(error).strip().partition("\n")[0]) from None
+
+    def interrupt(self) -> None:
+        self.actor.interrupt.remote()
+
+    def stop(self) -> None:
+        ray = require_ray()
+        ray.wait([self.actor.stop.remote()], timeout=SECONDS_TO_SAVE)
+        ray.kill(self.actor)
+
+
+class RayPool(Pool):
+    """A worker for each of the cluster's GPUs or, where it has none, for each CPU."""
+
+    shares_disk = False
+
+    def __init__(self, setup: Setup, jobs: int, workers: int | None) -> None:
+        ray = require_ray()
+        resources = ray.cluster_resources()
+        kind = "GPU" if resources.get("GPU") else "CPU"
+        largest = max(node["Resources"].get(kind, 0) for node in ray.nodes() if node["Alive"])
+        if 0 < largest < setup.devices:
+            raise SettingsError(
+                f"devices={setup.devices}, but no node has over {largest:g} {kind}s"
+            )
+        size = min(workers or max(int(resources.get(kind, 0)) // setup.devices, 1), jobs)
+        needs = {"num_cpus": 1, f"num_{kind.lower()}s": setup.devices}
+        self._actor = ray.remote(max_concurrency=2, **needs)(Relay)
+        self._setup = ray.put(setup)
+        super().__init__(size, f"{size} {kind} worker{'s' * (size > 1)} of Ray")
+
+    def hire(self, place: int) -> Link:
+        ray = require_ray()
+        for _ in range(TRIES_TO_START):
+            actor = self._actor.remote(self._setup, own_disk=True)
+            ready = actor.ready.remote()
+            while not ray.wait([ready], timeout=POLL_SECONDS)[0]:
+                if self.closing.is_set():
+                    ray.kill(actor)
+                    raise Closing
+            try:
+                ray.get(ready)
+                return Remote(actor)
+            except ray.exceptions.RayError as error:
+                problem = error
+        raise RunError(f"is Covey installed on every node? {problem}")

@@ -1,0 +1,166 @@
+"""Run a study: check it, tune it, train what is missing, and report."""
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from covey.config.files import read_yaml
+from covey.errors import RunError, SettingsError
+from covey.runner import PathName
+from covey.runs.folder import RunFolder, file_name, require_unused
+from covey.studies.cells import (
+    DONE,
+    MANIFEST,
+    SUPERSEDED,
+    Cell,
+    digest,
+    essentials,
+    holds_another_run,
+    make_room,
+    seed_cells,
+    status,
+    write_manifest,
+)
+from covey.studies.dispatch import dispatching
+from covey.studies.plan import Arm, Plan, make_plan
+from covey.studies.progress import Tally
+from covey.studies.report import Report, read_report
+from covey.studies.text import printable
+from covey.studies.tuning import Search, plan_searches
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    folder: Path
+    run_dirs: list[Path]
+    failures: list[str]
+    """One line for each run that failed."""
+    best: dict[tuple[str, str], dict[str, Any]]
+    """The tuned settings, by task and arm."""
+
+    @cached_property
+    def report(self) -> Report:
+        return read_report(self.folder)
+
+
+@contextlib.contextmanager
+def resumable(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print(f"Stopped. Run it again with the folder {folder} to go on.", file=sys.stderr)
+        raise
+
+
+def check_workers(workers: int | None) -> None:
+    if workers is not None and (not isinstance(workers, int) or not 1 <= workers <= 4096):
+        raise SettingsError(f"workers must be a whole number from 1 to 4096, not {workers!r}")
+
+
+def study(
+    description: PathName | Mapping[str, Any] | None = None,
+    /,
+    *,
+    out: PathName | None = None,
+    ray: str | None = None,
+    workers: int | None = None,
+    callbacks: Sequence[Any] = (),
+    verbose: bool = True,
+    **keys: Any,
+) -> StudyResult:
+    """Train algorithms x tasks x variants x seeds, and write the report.
+
+    `description` is a study file or its contents, and keywords replace its keys. Called again
+    with the same `out`, it trains only what is missing or has changed.
+    """
+    check_workers(workers)
+    if isinstance(description, Mapping | None):
+        plan = make_plan({**(description or {}), **keys})
+        name = f"study-{digest([essentials(arm.settle()[0].effective()) for arm in plan.arms])}"
+    else:
+        plan, name = make_plan(read_yaml(description) | keys), file_name(Path(description).stem)
+    folder = RunFolder(Path("studies", name) if out is None else out)
+    searches = plan_searches(plan, folder.path)
+    if not (folder.path / MANIFEST).exists():
+        require_unused(folder.path)
+    for notice in plan.notices:
+        print(f"Note: {printable(notice)}", file=sys.stderr)
+    callbacks = (callbacks,) if callable(callbacks) else callbacks
+    engine = {"sources": plan.sources, "callbacks": callbacks, "ray": ray, "workers": workers}
+    folder.lock()
+    try:
+        with resumable(folder.path):
+            cells, best = _carry_out(plan, searches, folder.path, verbose, engine)
+        report = read_report(folder.path)
+        page = report.write(folder.path / "report")
+    finally:
+        folder.unlock()
+    if verbose:
+        print(f"{report}\nThe report is {page}")
+    return StudyResult(folder.path, [cell.path for cell in cells], report.failures, best)
+
+
+def _carry_out(
+    plan: Plan, searches: list[Search], folder: Path, verbose: bool, engine: dict[str, Any]
+) -> tuple[list[Cell], dict[tuple[str, str], dict[str, Any]]]:
+    def cells_of(arm: Arm, *tuned: Mapping[str, Any]) -> list[Cell]:
+        settings = arm.settle(*tuned)[0]
+        return seed_cells(arm.task, arm.name, folder / arm.folder, settings, plan.seeds)
+
+    def is_done(cell: Cell) -> bool:
+        return status(cell.path) in DONE and not holds_another_run(cell)
+
+    if searches and not (folder / MANIFEST).exists():
+        write_manifest(folder, [])
+    trials_left = [search.open() for search in searches]
+    best: dict[tuple[str, str], dict[str, Any]] = {}
+    problems = []
+    with contextlib.ExitStack() as stack:
+        dispatcher = None
+        if any(trials_left):
+            assert plan.tune is not None
+            total = sum(trials_left) * plan.tune.seeds + len(plan.arms) * len(plan.seeds)
+            samples = [search.sample_cell() for search in searches]
+            dispatcher = stack.enter_context(dispatching(samples, Tally(total, verbose), **engine))
+            # In turns, so that trials at the same time are mostly of different searches.
+            turns = itertools.zip_longest(
+                *([search] * left for search, left in zip(searches, trials_left, strict=True))
+            )
+            order = filter(None, itertools.chain.from_iterable(turns))
+            dispatcher.run_all(partial(search.run_trial, dispatcher) for search in order)
+        cells = [] if searches else [cell for arm in plan.arms for cell in cells_of(arm)]
+        for search in searches:
+            if (values := search.conclude()) is None:
+                problems.append(f"{search.arm}: no tuning trial finished; see {search.folder}")
+            else:
+                best[search.arm.task, search.arm.name] = values
+                cells += cells_of(search.arm, values)
+
+        missing = [cell for cell in cells if not is_done(cell)]
+        tally = dispatcher.tally if dispatcher else Tally(len(missing), verbose)
+        if missing and dispatcher is None:
+            dispatcher = stack.enter_context(dispatching(missing, tally, **engine))
+        moved = sum(make_room(cell, folder) for cell in missing)
+        write_manifest(folder, cells, problems)
+        if moved:
+            tally.say(f"Note: moved {moved:,} runs with other settings to {folder / SUPERSEDED}")
+        missing = [cell for cell in missing if status(cell.path) not in DONE]
+        if len(missing) < len(cells):
+            tally.say(f"{len(cells) - len(missing):,} of {len(cells):,} runs are already finished")
+        if searches:
+            tally.say(f"The best settings are in {folder / 'best'}")
+        if dispatcher is not None:
+            tally.leave(len(missing))
+            dispatcher.train_all(missing)
+    return cells, best
+
+
+def require_success(failures: Sequence[str]) -> None:
+    if failures:
+        more = f" (and {len(failures) - 1:,} more)" if len(failures) > 1 else ""
+        raise RunError(f"not every run finished: {failures[0]}{more}")

@@ -1,0 +1,202 @@
+"""Search an arm's settings with Optuna, on seeds that the study does not report."""
+
+import json
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from covey.config.files import dump_yaml
+from covey.config.resolve import merge
+from covey.config.settings import Settings
+from covey.errors import SettingsError
+from covey.runs.metrics import read_metrics
+from covey.runs.storage import write_text, writing
+from covey.studies.cells import DONE, Cell, digest, essentials, seed_cells, status
+from covey.studies.dispatch import Dispatcher
+from covey.studies.exports import write_csv
+from covey.studies.plan import FIRST_TUNING_SEED, Arm, Plan, Range, Tune
+
+TRIALS_BEFORE_PRUNING = 4
+SHARE_BEFORE_PRUNING = 1 / 3
+
+
+def _require_optuna() -> Any:
+    try:
+        import optuna
+    except ImportError:
+        raise SettingsError('tuning needs Optuna: install Covey with its "tune" extra') from None
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    return optuna
+
+
+class Search:
+    """One arm's trials. A search with the same settings and ranges goes on where it left off."""
+
+    def __init__(self, arm: Arm, tune: Tune, study: Path) -> None:
+        self.optuna, self.arm, self.tune = _require_optuna(), arm, tune
+        self.base: Settings = arm.settle(tune.settings)[0]
+        self.space = {
+            name: self._distribution(name, values)
+            for name, values in tune.ranges.items()
+            if name not in arm.own and self._can_apply(name)
+        }
+        if not self.space:
+            raise SettingsError(f"{arm}: none of the ranges applies, so it would go untuned")
+        ranges = {name: repr(tune.ranges[name]) for name in self.space}
+        search = [essentials(self.base.effective()), ranges, tune.seeds, tune.metric, tune.score]
+        self._key = digest([*search, tune.prune])
+        self.folder = study / "tuning" / arm.folder / self._key
+        self.best_file = study / "best" / arm.folder.with_name(f"{arm.folder.name}.yaml")
+        self._lock = threading.Lock()
+
+    def _can_apply(self, name: str) -> bool:
+        """Whether it has an effect here, or can have one through a tuned switch."""
+        switches = [
+            {switch: choice}
+            for switch, values in self.tune.ranges.items()
+            if switch not in self.arm.own and not isinstance(values, Range)
+            for choice in values
+        ]
+        return any(self.base.model_copy(update=each).applies(name) for each in [{}, *switches])
+
+    def _distribution(self, name: str, values: Any) -> Any:
+        kinds = self.optuna.distributions
+        ends = (values.low, values.high) if isinstance(values, Range) else values
+        checked = [getattr(self.arm.settle(self.tune.settings, {name: v})[0], name) for v in ends]
+        if not isinstance(values, Range):  # as text, since a choice may be a list
+            return kinds.CategoricalDistribution(list(dict.fromkeys(map(json.dumps, checked))))
+        kind = kinds.IntDistribution if isinstance(checked[0], int) else kinds.FloatDistribution
+        return kind(*checked, log=values.log)
+
+    def open(self) -> int:
+        """Load the earlier trials, and return how many are left to do."""
+        optuna, journal = self.optuna, self.optuna.storages.journal
+        with writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+        self._study = optuna.create_study(
+            storage=journal.JournalStorage(
+                journal.JournalFileBackend(str(self.folder / "journal.log"))
+            ),
+            study_name="covey",
+            load_if_exists=True,
+            direction="maximize",
+            pruner=optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING),
+        )
+        trials = self._study.trials
+        # Seeded afresh when it goes on, or it would repeat its first random trials.
+        self._study.sampler = optuna.samplers.TPESampler(seed=len(trials), constant_liar=True)
+        self._unfinished = [trial for trial in trials if trial.state.name == "RUNNING"]
+        if not trials:
+            self._study.enqueue_trial(self._untuned())
+        return max(self.tune.trials - sum(trial.state.is_finished() for trial in trials), 0)
+
+    def _untuned(self) -> dict[str, Any]:
+        """The first trial: the settings as they stand, so far as the ranges hold them."""
+        first = {}
+        for name, kind in self.space.items():
+            value = getattr(self.base, name)
+            if hasattr(kind, "choices"):
+                first |= {name: text for text in kind.choices if text == json.dumps(value)}
+            elif value is not None and kind.low <= value <= kind.high:
+                first[name] = value
+        return first
+
+    @staticmethod
+    def _values(params: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: json.loads(value) if isinstance(value, str) else _rounded(value)
+            for name, value in params.items()
+        }
+
+    def _next_trial(self) -> Any:
+        with self._lock:
+            if not self._unfinished:
+                return self._study.ask(self.space)
+            return self.optuna.Trial(self._study, self._unfinished.pop(0)._trial_id)
+
+    def run_trial(self, dispatcher: Dispatcher) -> None:
+        trial, states = self._next_trial(), self.optuna.trial.TrialState
+        name, tally = f"{self.arm.name} trial {trial.number}", dispatcher.tally
+        try:
+            settings = self.arm.settle(self.tune.settings, self._values(trial.params))[0]
+        except SettingsError as error:
+            tally.say(f"Note: trial {trial.number} cannot run: {error}", always=True)
+            tally.skip(self.tune.seeds)
+            self._study.tell(trial, state=states.FAIL)
+            return
+        column = f"eval_{self.tune.metric}"
+
+        def judge(row: Mapping[str, float]) -> bool:
+            if column not in row:
+                raise SettingsError(f"{self.arm.task} cannot be won; tune it with metric: return")
+            share = row["step"] / settings.running_steps
+            if not self.tune.prune or not SHARE_BEFORE_PRUNING <= share < 1:
+                return False
+            # Counted in evaluations, since trials' rollouts end on different steps.
+            moment = int(row["step"]) // (settings.eval_interval or 1)
+            if moment not in reported:
+                trial.report(row[column], moment)
+            return bool(trial.should_prune())
+
+        reported = set(self._study.get_trials(deepcopy=False)[trial.number].intermediate_values)
+        seeds = [FIRST_TUNING_SEED + number for number in range(self.tune.seeds)]
+        folder = self.folder / f"trial{trial.number}"
+        scores: list[float] = []
+        for cell in seed_cells(self.arm.task, name, folder, settings, seeds):
+            if status(cell.path) in DONE:
+                tally.skip(1)
+            else:
+                dispatcher.train([cell], (lambda _: False) if scores else judge)
+            if (state := status(cell.path)) != "finished":
+                tally.skip(len(seeds) - len(scores) - 1)
+                self._study.tell(trial, state=states.PRUNED if state in DONE else states.FAIL)
+                return
+            curve = read_metrics(cell.path)[column]
+            scores.append(curve[-1] if self.tune.score == "final" else np.nanmean(curve))
+        self._study.tell(trial, float(np.mean(scores)))
+
+    def sample_cell(self) -> Cell:
+        return Cell(self.arm.task, self.arm.name, self.folder, self.base)
+
+    def conclude(self) -> dict[str, Any] | None:
+        """Write out the trials and the best settings, and return those if any trial finished."""
+        trials = [trial for trial in self._study.trials if trial.state.is_finished()]
+        trials = trials[: self.tune.trials]  # an earlier, larger budget gives no arm an edge
+        rows = [
+            {"trial": trial.number, "state": trial.state.name.lower(), "score": trial.value}
+            | self._values(trial.params)
+            for trial in trials
+        ]
+        write_csv(self.folder / "trials.csv", rows)
+        complete = [trial for trial in trials if trial.state.name == "COMPLETE"]
+        if not complete:
+            self.best_file.unlink(missing_ok=True)
+            return None
+        best = max(complete, key=lambda trial: trial.value)
+        values = self._values(best.params)
+        settings = self.arm.settle(values)[0]
+        values = {name: value for name, value in values.items() if settings.applies(name)}
+        stored = settings.effective()
+        given = {k: stored[k] for k in merge(self.arm.common, self.arm.own, values) if k in stored}
+        with writing(self.best_file):
+            self.best_file.parent.mkdir(parents=True, exist_ok=True)
+        heading = f"# Trial {best.number}, the best of {len(trials)}. Tuned: {', '.join(values)}\n"
+        write_text(self.best_file, heading + dump_yaml(given))
+        return values
+
+
+def _rounded(value: float) -> float:
+    """Four digits, in the trial as in the file that people read."""
+    return value if isinstance(value, int) else float(f"{value:.4g}")
+
+
+def plan_searches(plan: Plan, study: Path) -> list[Search]:
+    if plan.tune is None:
+        return []
+    searches = [Search(arm, plan.tune, study) for arm in plan.arms]
+    for name in plan.tune.ranges.keys() - {name for each in searches for name in each.space}:
+        raise SettingsError(f"{name} has a range, but every arm either fixes it or does not use it")
+    return searches

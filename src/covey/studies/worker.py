@@ -1,0 +1,188 @@
+"""The program of a study's worker process. It keeps its compiled code from cell to cell."""
+
+import contextlib
+import math
+import os
+import pickle
+import shutil
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from covey.config.algorithms import ALGORITHMS
+from covey.config.resolve import Resolved, check_actions
+from covey.config.tasks import REGISTRY_ENV
+from covey.envs.adapters.worker import attach
+from covey.envs.registry import Task
+from covey.errors import CoveyError, SettingsError, TaskError
+from covey.runner import Runner
+from covey.runs.folder import LAST_POLICY, RunFolder
+from covey.studies.cells import Cell
+from covey.studies.messages import Check, CountDevices, Setup, Train, Update, UserCode
+from covey.studies.transfer import Mirror, unpack
+
+SECONDS_BETWEEN_UPDATES = 0.5
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, CoveyError):
+        return "\n".join([str(error), *getattr(error, "__notes__", ())])
+    return f"{type(error).__name__}: {error}\n\n{''.join(traceback.format_exception(error))}"
+
+
+def _prepare(setup: Setup) -> None:
+    if setup.cores and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, setup.cores)
+    # With one XLA thread for each device, sums are added in the same order on any machine.
+    os.environ["PJRT_NPROC"] = os.environ["JAX_NUM_CPU_DEVICES"] = str(setup.devices)
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # a notebook may hold some
+    if setup.scratch is not None:
+        modules = Path(setup.scratch, "modules")
+        modules.mkdir()
+        unpack(setup.modules, modules)
+        os.chdir(modules)
+        sys.path.insert(0, str(modules))
+    if setup.gpu is not None:
+        import jax
+
+        for vendor in ("cuda", "rocm"):
+            jax.config.update(f"jax_{vendor}_visible_devices", str(setup.gpu))
+
+
+class Server:
+    def __init__(self, connection: Connection, setup: Setup) -> None:
+        self.connection, self.setup = connection, setup
+        self._talking, self._starting = threading.Lock(), threading.Lock()
+        self._built: tuple[Any, Task] | None = None
+
+    @cached_property
+    def code(self) -> UserCode:
+        from covey.training.devices import start_jax
+
+        start_jax()  # before the user's modules can
+        code: UserCode = pickle.loads(self.setup.user_code)
+        REGISTRY_ENV.update(code.families)
+        ALGORITHMS.update(code.algorithms)
+        if code.gymnasium_ids:
+            import gymnasium
+
+            gymnasium.registry.update(code.gymnasium_ids)
+        return code
+
+    def answer(self, request: CountDevices | Check | Train) -> Any:
+        if isinstance(request, CountDevices):
+            import jax
+
+            return jax.default_backend(), jax.local_device_count()
+        if isinstance(request, Check):
+            return self._check(request.cells)
+        if len(request.cells) == 1:  # in the main thread, where a signal can save the run
+            return [self._attempt(request, 0)]
+        with ThreadPoolExecutor(len(request.cells)) as threads:
+            return list(threads.map(lambda i: self._attempt(request, i), range(len(request.cells))))
+
+    def _runner(self, cell: Cell, *callbacks: Any) -> Runner:
+        quiet = Resolved(cell.settings.model_copy(update={"verbose": False}), ())
+        source = self.code.sources.get(cell.task)
+        return Runner(quiet, source, callbacks=(*self.code.callbacks, *callbacks))
+
+    def _task(self, cell: Cell) -> Task:
+        """The same object while the task is the same, so that its compiled code is found again."""
+        given = cell.settings
+        key = cell.task, repr(given.env_args), given.log_info, given.env_workers, given.env_timeout
+        if self._built is None or self._built[0] != key:
+            self._built = key, self._runner(cell).build_task()
+        return self._built[1]
+
+    def _check(self, cells: list[Cell]) -> CoveyError | None:
+        cell = cells[0]
+        try:
+            spec = self._task(cell).spec
+            for cell in cells:
+                check_actions(cell.settings, spec)
+        except SettingsError as error:
+            return SettingsError(f"{cell.arm} on {cell.task}: {error}")
+        except Exception as error:
+            return TaskError(_describe(error))
+        return None
+
+    def _attempt(self, request: Train, index: int) -> str | None:
+        try:
+            with self._on_this_disk(request, index) as (cell, mirror):
+                self._train(cell, index, mirror)
+        except Exception as error:
+            self._built = None
+            return _describe(error)
+        return None
+
+    @contextlib.contextmanager
+    def _on_this_disk(self, request: Train, index: int) -> Iterator[tuple[Cell, Mirror | None]]:
+        cell = request.cells[index]
+        if request.files is None:
+            yield cell, None
+            return
+        place = Path(tempfile.mkdtemp(dir=self.setup.scratch))
+        mirror, settings = Mirror(place / "run"), cell.settings
+        unpack(request.files[index], mirror.folder)
+        mirror.changes()
+        if request.start_policy is not None:
+            unpack({LAST_POLICY: request.start_policy}, place)
+            settings = settings.model_copy(update={"init_from": str(place)})
+        try:
+            yield replace(cell, path=mirror.folder, settings=settings), mirror
+        finally:
+            self._tell(Update(index, {}, mirror.changes()))
+            shutil.rmtree(place)
+
+    def _tell(self, update: Update) -> bool:
+        with self._talking:
+            self.connection.send(update)
+            return bool(self.connection.recv())
+
+    def _train(self, cell: Cell, index: int, mirror: Mirror | None) -> None:
+        folder = RunFolder(cell.path)
+        told_at, sent = -math.inf, folder.checkpoints()
+
+        def report(progress: Any) -> None:
+            nonlocal told_at, sent
+            files = {}
+            if mirror is not None and sent != (kept := folder.checkpoints()):
+                files, sent = mirror.changes(), kept
+            due = time.monotonic() > told_at + SECONDS_BETWEEN_UPDATES
+            if files or due or "eval_return" in progress.metrics:
+                told_at = time.monotonic()
+                if self._tell(Update(index, progress.metrics, files)):
+                    progress.stop()
+
+        folder.lock()
+        try:
+            with self._starting:  # the first of several threads compiles for all
+                run = self._runner(cell, report).start(folder, self._task(cell))
+            with run:
+                run.train(cell.settings.running_steps)
+        finally:
+            folder.unlock()
+
+
+def main(*handles: int) -> None:
+    connection = attach(*handles)
+    with contextlib.suppress(EOFError, ConnectionError):
+        setup = connection.recv()
+        _prepare(setup)
+        server = Server(connection, setup)
+        import covey.training.loop  # noqa: F401 (loaded while the study is still getting ready)
+
+        while True:
+            request = connection.recv_bytes()
+            with contextlib.suppress(Exception):  # each cell will report it
+                server.code  # noqa: B018 (a request may name the user's classes)
+            connection.send(server.answer(pickle.loads(request)))
