@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from covey.config.validation import Count, Model, validate
-from covey.envs.registry import Task, make_task, open_pool
+from covey.envs.registry import Task, make_task, open_pool, task_name
 from covey.errors import SettingsError
 from covey.policies.team import Team, TrainedTeam
 from covey.runs.policy_file import read_policy
@@ -59,6 +59,10 @@ def team_and_task(
         if not isinstance(source, TrainedTeam):
             raise SettingsError("name a task for this team, such as mpe/simple_spread_v3")
         task, env_args = source.origin.task, {**source.origin.env_args, **(env_args or {})}
+    elif (
+        isinstance(source, TrainedTeam) and callable(task) and task_name(task) == source.origin.task
+    ):  # a script's own class, passed again
+        env_args = {**source.origin.env_args, **(env_args or {})}
     return source, make_task(task, env_args)
 
 

@@ -6,7 +6,7 @@ from toy_envs import Cameras, Depot, Relay, Walk
 
 from covey.envs.adapters import adapt
 from covey.envs.base import Env
-from covey.envs.check import check
+from covey.envs.check import check_built
 from covey.errors import SettingsError, TaskError
 from covey.spaces import Box, Discrete
 from covey.types import AgentSpec, Observation, Outcome, TeamSpec
@@ -14,7 +14,7 @@ from covey.types import AgentSpec, Observation, Outcome, TeamSpec
 
 def checked(source, **env_args):
     task = adapt(source, env_args, name="toy", env_workers=0)
-    return check(task, environments=3, steps=12, longest_episode=40)
+    return check_built(task, environments=3, steps=12, longest_episode=40)
 
 
 class Counter(Env):

@@ -50,8 +50,11 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def resolve(*layers: Mapping[str, Any]) -> Resolved:
-    """Lay the user's `layers` over the preset for the algorithm and task that they name."""
+def resolve(*layers: Mapping[str, Any], tuned: bool = True) -> Resolved:
+    """Lay the user's `layers` over the preset for the algorithm and task that they name.
+
+    With `tuned` false they lie over the plain defaults.
+    """
     given = merge(*layers)
     if "format_version" in given:
         check_version(given.pop("format_version"), "the config file")
@@ -61,8 +64,8 @@ def resolve(*layers: Mapping[str, Any]) -> Resolved:
     algorithm = find_algorithm(given["algo"])
     given["algo"] = algorithm.name
     check_task(str(given["task"]), given.get("env_args", {}))
-    tuned = preset(algorithm.like or algorithm.name, str(given["task"]))
-    settings = validate(Settings, merge(tuned, given), "setting")
+    base = preset(algorithm.like or algorithm.name, str(given["task"])) if tuned else {}
+    settings = validate(Settings, merge(base, given), "setting")
     _refuse_other_algorithms_settings(settings, given)
     settings = _fit_preset(settings, given)
     settings = _complete(settings)

@@ -1,20 +1,24 @@
 """Play an environment with random legal actions, and list what is wrong with it."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from covey.config.settings import Settings
+from covey.config.validation import validate
 from covey.envs.adapters.probing import faults, random_actions
 from covey.envs.base import Env, PythonTask
-from covey.envs.registry import open_pool
-from covey.errors import TaskError
+from covey.envs.registry import make_task, open_pool, task_name, task_notices
+from covey.errors import TaskError, unknown
 from covey.spaces import Box, Composite, Discrete, Space, choices, leaves
 from covey.types import Observation, Outcome, TeamSpec
 
 COMPARED_STEPS = 30
 TOLERANCE = 1e-5
+ADAPTER_SETTINGS = ("log_info", "env_workers", "env_timeout")
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ def _describe(space: Space) -> str:
     return f"MultiDiscrete({[part.n for part in space.parts]})"
 
 
-def check(
+def check_built(
     task: Env | PythonTask,
     *,
     environments: int = 8,
@@ -71,6 +75,7 @@ def check(
     longest_episode: int = 10_000,
     seconds: float = 10.0,
     seed: int = 0,
+    name: str = "the task",
 ) -> CheckReport:
     """Step each environment `steps` times, and on until an episode ends, for at most `seconds`."""
     inspection = _Inspection(task, environments)
@@ -86,12 +91,25 @@ def check(
         task.spec,
         tuple(inspection.problems.values()),
         tuple(inspection.doubts),
-        getattr(task, "notices", ()),
+        task_notices(task, name),
         environments,
         played,
         episodes,
         environments * len(times) / sum(times) if times else None,  # the first step compiles
     )
+
+
+def check(task: Any, env_args: Mapping[str, Any] | None = None, **settings: Any) -> CheckReport:
+    """Try a task, by name, class or factory. One that cannot be built raises a TaskError.
+
+    `settings` may hold `log_info`, `env_workers` and `env_timeout`.
+    """
+    for name in settings.keys() - set(ADAPTER_SETTINGS):
+        raise unknown("setting of a check", name, ("env_args", *ADAPTER_SETTINGS))
+    name = task_name(task)
+    checked = validate(Settings, {"algo": "iac", "task": name, **settings}, "setting")
+    built = make_task(task, env_args, **{key: getattr(checked, key) for key in ADAPTER_SETTINGS})
+    return check_built(built, name=name)
 
 
 class _Inspection:

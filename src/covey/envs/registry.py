@@ -6,8 +6,10 @@ from functools import lru_cache
 from typing import Any
 
 from covey.config.settings import NOT_STORED
-from covey.config.tasks import BUILT_IN_FAMILIES, REGISTRY_ENV, check_task, task_options
+from covey.config.tasks import BUILT_IN_FAMILIES, CLASS_KEY, REGISTRY_ENV, check_task, task_options
 from covey.config.validation import Model
+from covey.envs.adapters import JOINED_INSTEAD, adapt
+from covey.envs.adapters.sources import takes_config
 from covey.envs.base import Env, EnvPool, PythonTask
 from covey.errors import SettingsError
 
@@ -42,10 +44,19 @@ def make_task(source: Any, env_args: Mapping[str, Any] | None = None, **adapter:
         family, _, task_id = name.partition("/")
         if family in BUILT_IN_FAMILIES:
             return _built_in(family, task_options(family, task_id, env_args))
-        source = REGISTRY_ENV.get(family, source)
-    from covey.envs.adapters import adapt
-
+        source = REGISTRY_ENV.get(family, env_args.pop(CLASS_KEY, source))
+        if callable(source) and takes_config(source, env_args):
+            env_args = {"env_name": family, "env_id": task_id} | env_args
     return adapt(source, env_args, name=name, **adapter)
+
+
+def task_notices(task: Task, name: str, reads_state: bool = True) -> tuple[str, ...]:
+    """What to tell the user about a task. A missing state matters only to those who read it."""
+    notices = task.notices if isinstance(task, PythonTask) else ()
+    outside = name.partition("/")[0] not in BUILT_IN_FAMILIES
+    if isinstance(task, Env) and outside and not task.spec.state_size:
+        notices = (f"{name} has no state, {JOINED_INSTEAD}",)
+    return tuple(note for note in notices if reads_state or not note.endswith(JOINED_INSTEAD))
 
 
 def open_pool(task: Task, size: int, *, render: bool = False) -> EnvPool:

@@ -3,7 +3,8 @@
 import contextlib
 import math
 import time
-from collections.abc import Sequence
+import uuid
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -11,9 +12,9 @@ import jax
 import numpy as np
 
 from covey.config.settings import Settings
-from covey.envs.base import PythonTask
-from covey.envs.registry import Task
-from covey.errors import RunError
+from covey.envs.registry import Task, task_notices
+from covey.errors import RunError, SettingsError
+from covey.formats import NewerFormatError
 from covey.maths.schedules import learning_rate_factor
 from covey.policies.team import TrainedTeam
 from covey.runs import folder as files
@@ -23,14 +24,19 @@ from covey.runs.folder import RunFolder
 from covey.runs.metrics import MetricsLog, Row
 from covey.runs.policy_file import Origin, read_policy, save_policy
 from covey.training.callbacks import Callback, Progress
-from covey.training.devices import describe
+from covey.training.devices import describe, start_jax
 from covey.training.evaluation import Evaluation, Evaluator
 from covey.training.interrupts import deferred_signals
+from covey.training.memory import least_bytes, require_memory
 from covey.training.progress import Display
 from covey.training.trainer import EVALUATION, Trainer
 
 CHUNK_SECONDS = 0.25  # how long a signal or the progress bar may have to wait
 LARGEST_CHECKPOINT_SHARE = 0.02
+
+
+class _Interrupted(Exception):
+    """A signal came during an evaluation."""
 
 
 def _next_multiple(steps: int, interval: int | None) -> int:
@@ -52,6 +58,8 @@ class Run:
         self._began = time.monotonic()
         self.settings, self.callbacks = settings, callbacks
         self.display = Display(settings.verbose)
+        start_jax()
+        require_memory(settings, tuple(jax.local_devices()), least_bytes(settings, task.spec))
         resumes = isinstance(folder, RunFolder) and folder.checkpoints()
         start_from = (
             None if resumes or not settings.init_from else read_policy(settings.init_from)[0]
@@ -66,34 +74,62 @@ class Run:
         self._closers = [trainer.close, self._evaluator.close]
         try:
             self._open(folder)
+            if start_from is not None:
+                self.save()  # so that resuming never needs the other run, which may change
         except BaseException:
             self.close()
             raise
         self.display.say(f"{settings.algo} on {settings.task}, using {describe(trainer.devices)}")
-        if isinstance(task, PythonTask) and settings.algorithm.central:
-            for notice in task.notices:
-                self.display.say(f"Note: {notice}", always=True)
+        reads_state = settings.algorithm.central and settings.algorithm.part != "sum"
+        for notice in task_notices(task, settings.task, reads_state):
+            self.display.say(f"Note: {notice}", always=True)
 
     def _open(self, folder: RunFolder | Path | None) -> None:
         rows: list[Row] = []
+        self._id = uuid.uuid4().hex[:16]
         if isinstance(folder, RunFolder):
             self.folder = folder
-            checkpoint, problems = load_checkpoint(folder, self.trainer.state)
-            for problem in problems:
-                self.display.say(f"Note: {problem}; using an older checkpoint", always=True)
-            if checkpoint is not None:
-                self.trainer.restore(checkpoint.state)
-                self._began -= checkpoint.seconds
-                rows = checkpoint.rows
+            rows = self._restore()
+            folder.tidy()
             folder.write_settings(self.settings)
         else:
             self.folder = RunFolder.create(self.settings, folder)
         self._closers.append(self.folder.unlock)
-        self.log = MetricsLog(self.folder, self.settings, rows)
+        self.log = MetricsLog(self.folder, self.settings, rows, self._id)
         self._closers.append(self.log.close)
         self._last_row = (self.steps, self.seconds)
         self._checkpoint_due = self.seconds + self.settings.checkpoint_seconds
         self._record("running")
+
+    def _restore(self) -> list[Row]:
+        """Load the newest checkpoint, if there is one yet, and return its rows. Writes nothing."""
+        folder, record = self.folder, {}
+        try:
+            record = folder.record()
+        except NewerFormatError:
+            raise
+        except RunError:
+            pass  # it only reports on the run, and is written afresh
+        self._id = record.get("id", self._id)
+        checkpoint, notes = load_checkpoint(folder, self.trainer.state)
+        for note in notes:
+            self.display.say(f"Note: {note}", always=True)
+        if checkpoint is None:
+            if record.get("status") in ("finished", "stopped", "interrupted"):
+                raise RunError(
+                    f"{folder.path} has lost its checkpoints, so it cannot go on; start a new run "
+                    f"from its policy with init_from={folder.path}"
+                )
+            return []
+        self.trainer.restore(checkpoint.state)
+        self._began -= checkpoint.seconds
+        wanted = self.settings.running_steps
+        if wanted < self.steps and wanted != folder.stored_settings().get("running_steps"):
+            raise SettingsError(
+                f"running_steps={wanted} is the run's whole length, and it has already done "
+                f"{self.steps:,} steps"
+            )
+        return checkpoint.rows
 
     def __enter__(self) -> Self:
         return self
@@ -120,11 +156,11 @@ class Run:
             stored["algo"], stored["task"], stored["env_args"], self.team_reward, self.steps
         )
 
-    def evaluation(self) -> Evaluation:
+    def evaluation(self, between: Callable[[], None] = lambda: None) -> Evaluation:
         """Of the present policy, on episodes that depend only on the seed and the step."""
         if self._evaluated is None or self._evaluated[0] != self.steps:
             seed = [self.settings.seed, EVALUATION, self.steps]
-            self._evaluated = (self.steps, self._evaluator(self.trainer.policy, seed))
+            self._evaluated = (self.steps, self._evaluator(self.trainer.policy, seed, between))
         return self._evaluated[1]
 
     def train(self, until: int) -> str:
@@ -133,12 +169,12 @@ class Run:
             self.display.start(self.steps, until)
             try:
                 status = self._train(until, signals)
+                self.save()
             except Exception as error:
                 self._fail(error)
                 raise
             finally:
                 self.display.stop()
-            self.save()
             if status == "interrupted":
                 self._record(status)
                 self.display.say(
@@ -157,47 +193,66 @@ class Run:
         with contextlib.suppress(Exception):  # the first error is the one to report
             if not isinstance(error, RunError):
                 self.save()
+        with contextlib.suppress(RunError):
             self._record("failed")
         if kept := self.folder.checkpoints():
             error.add_note(f"The last good checkpoint is {kept[0]}")
 
     def _train(self, until: int, signals: list[int]) -> str:
         settings, rollouts = self.settings, 1
-        while self.steps < until:
-            if signals:
-                return "interrupted"
-            if self.seconds >= self._checkpoint_due:
-                self.save()
-            evaluate_at = min(_next_multiple(self.steps, settings.eval_interval), until)
-            log_at = min(_next_multiple(self.steps, settings.log_interval), evaluate_at)
-            began = time.monotonic()
-            done = self.trainer.advance(log_at, rollouts)
-            each = max(time.monotonic() - began, 1e-6) / done
-            rollouts = min(math.ceil(CHUNK_SECONDS / each), 8 * rollouts)
-            if self.steps < log_at:
-                self.display.show(self.steps, None)
-            elif self._log_row(evaluate=self.steps >= evaluate_at) and self.steps < until:
-                return "stopped"
-        return "finished"
 
-    def _log_row(self, evaluate: bool) -> bool:
+        def heed_signals() -> None:
+            if signals:
+                raise _Interrupted
+
+        # Counted from the last row, so that one which was cut short is logged on resuming.
+        with contextlib.suppress(_Interrupted):
+            while (logged := int(self.log.rows[-1]["step"]) if self.log.rows else 0) < until:
+                heed_signals()
+                evaluate_at = min(_next_multiple(logged, settings.eval_interval), until)
+                log_at = min(_next_multiple(logged, settings.log_interval), evaluate_at)
+                if self.steps < log_at:
+                    rollouts = self._advance(log_at, rollouts)
+                elif self._log_row(self.steps >= evaluate_at, heed_signals) and self.steps < until:
+                    return "stopped"
+            return "finished"
+        return "interrupted"
+
+    def _advance(self, until: int, rollouts: int) -> int:
+        """Train for one chunk, and return the number of rollouts for the next."""
+        if self.seconds >= self._checkpoint_due:
+            self.save()
+            self._record("running")
+        began = time.monotonic()
+        done = self.trainer.advance(until, rollouts)
+        each = max(time.monotonic() - began, 1e-6) / done
+        if self.steps < until:
+            self.display.show(self.steps, None)
+        return min(math.ceil(CHUNK_SECONDS / each), 8 * rollouts)
+
+    def _log_row(self, evaluate: bool, heed_signals: Callable[[], None]) -> bool:
         """Returns whether a callback asked to stop."""
-        steps, settings = self.steps, self.settings
+        steps, settings, seconds = self.steps, self.settings, self.seconds
+        if evaluate:  # before the metrics are taken, so that it can be given up with nothing lost
+            self._require_finite()
+            self.evaluation(heed_signals)
         row: Row = {"step": steps, **self.trainer.take_metrics()}
         row["learning_rate"] = settings.learning_rate * learning_rate_factor(settings, steps)
-        row["seconds"] = self.seconds
-        row["steps_per_second"] = (steps - self._last_row[0]) / (self.seconds - self._last_row[1])
-        self._last_row = (steps, row["seconds"])
+        row["seconds"] = seconds
+        row["steps_per_second"] = (steps - self._last_row[0]) / (seconds - self._last_row[1])
+        self._last_row = (steps, seconds)
         if evaluate:
             self._add_evaluation(row)
         progress = Progress(
             steps, row, self.folder.path, lambda: TrainedTeam(self.trainer.policy, self.origin)
         )
-        for callback in self.callbacks:
-            callback(progress)
-        if progress.stopped and not evaluate:
-            self._add_evaluation(row)
-        self.log.add(row)
+        try:
+            for callback in self.callbacks:
+                callback(progress)
+            if progress.stopped and not evaluate:
+                self._add_evaluation(row)
+        finally:
+            self.log.add(row)
         self.display.show(steps, row)
         return progress.stopped
 
@@ -210,11 +265,19 @@ class Run:
         if evaluation.mean_return >= max(earlier, default=-math.inf):
             self.save_policy(self.folder.path / files.BEST_POLICY)
 
+    def _require_finite(self) -> None:
+        """The last update can spoil the weights before any loss shows it."""
+        learned = jax.tree.leaves(self.trainer.state.common.learned)
+        if not all(np.isfinite(np.asarray(leaf)).all() for leaf in learned):
+            raise RunError(
+                f"the networks or their optimiser became NaN or infinite by step {self.steps:,}; "
+                f"learning_rate={self.settings.learning_rate} is probably too high, or the "
+                "rewards too large (see reward_scale)"
+            )
+
     def save_policy(self, path: Path) -> None:
-        policy = self.trainer.policy
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
-            raise RunError(f"the weights became NaN or infinite by step {self.steps:,}")
-        save_policy(path, policy, self.origin)
+        self._require_finite()
+        save_policy(path, self.trainer.policy, self.origin)
 
     def save(self) -> None:
         began = self.seconds
@@ -228,6 +291,7 @@ class Run:
     def _record(self, status: str, **more: object) -> None:
         self.folder.write_record(
             status=status,
+            id=self._id,
             algo=self.settings.algo,
             task=self.settings.task,
             seed=self.settings.seed,

@@ -11,12 +11,14 @@ from types import ModuleType
 from typing import Any
 
 from covey.config.validation import Model
-from covey.errors import unknown
+from covey.errors import SettingsError, unknown
 
 BUILT_IN_FAMILIES = ("mpe", "lbf", "rware", "smax", "games")
 OUTSIDE_FAMILIES = ("pettingzoo", "gymnasium", "jaxmarl", "python")
 REGISTRY_ENV: dict[str, Any] = {}
 """Users' own families: a name, and the class or factory that builds its environments."""
+CLASS_KEY = "env_class"
+"""The task option that says where a registered class is, for processes that lack the entry."""
 
 
 def family_module(family: str) -> ModuleType:
@@ -37,6 +39,13 @@ def check_task(task: str, env_args: Mapping[str, Any]) -> None:
     family, _, task_id = task.partition("/")
     if family in BUILT_IN_FAMILIES:
         task_options(family, task_id, env_args)
+    elif CLASS_KEY in env_args:
+        return
+    elif family not in REGISTRY_ENV and env_args.get("env_name") == family != "python":
+        raise SettingsError(
+            f"{family} was defined in a script. Set covey.REGISTRY_ENV[{family!r}] again, then "
+            "call covey.evaluate or covey.resume; or keep the class in a module of its own"
+        )
     elif family not in (*OUTSIDE_FAMILIES, *REGISTRY_ENV) or not task_id:
         outside = [f"{name}/{task_id or '<id>'}" for name in (*OUTSIDE_FAMILIES, *REGISTRY_ENV)]
         raise unknown("task", task, [*example_tasks(), *outside])

@@ -7,9 +7,10 @@ from covey.envs.adapters.raw import RawMultiAgentEnv
 from covey.envs.base import Env, PythonTask
 from covey.errors import SettingsError
 
-__all__ = ["OUTSIDE_FAMILIES", "RawMultiAgentEnv", "adapt"]
+__all__ = ["JOINED_INSTEAD", "OUTSIDE_FAMILIES", "RawMultiAgentEnv", "adapt"]
 
 OUTSIDE_FAMILIES = ("pettingzoo", "gymnasium", "jaxmarl", "python")
+JOINED_INSTEAD = "so central critics and mixers get the joined observations"
 
 
 def adapt(
@@ -55,7 +56,7 @@ def adapt(
                 recipe, notices = survey(env, builder, name, tuple(log_info), env_timeout)
             return AdaptedTask(recipe, notices, env_workers)
 
-    from covey.envs.adapters.compiled import check_compiled
+    from covey.envs.adapters.compiled import check_compiled, with_plain_arrays
     from covey.envs.adapters.jaxmarl_env import JaxMarlEnv, check_options
 
     if env_workers:
@@ -65,5 +66,6 @@ def adapt(
             if isinstance(source, str) and source.startswith("jaxmarl/"):
                 check_options(env, env_args)
             env = JaxMarlEnv(env, tuple(log_info))
+        env = with_plain_arrays(env)
         check_compiled(env, log_info)
     return env

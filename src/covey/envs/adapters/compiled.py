@@ -1,15 +1,17 @@
-"""Check a compiled environment's shapes by tracing it, without running it."""
+"""Check a compiled environment by tracing it, and make its arrays plain ones."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from covey.encoding import action_shape
 from covey.envs.base import Env
 from covey.errors import TaskError, unknown
-from covey.types import Observation, Outcome, TeamSpec
+from covey.types import Array, Observation, Outcome, TeamSpec
 
 _KINDS = {"booleans": jnp.bool_, "floats": jnp.floating}
 
@@ -19,7 +21,8 @@ def blank_actions(spec: TeamSpec) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(action_shape(spec), dtype)
 
 
-def check_compiled(env: Env, log_info: Iterable[str]) -> None:
+def _trace(env: Env) -> tuple[Any, Any, Outcome, Observation]:
+    """The shapes of the first two states, of an outcome and of an observation."""
     spec = getattr(env, "spec", None)
     if not isinstance(spec, TeamSpec):
         raise TaskError("its `spec` must be a TeamSpec")
@@ -28,9 +31,94 @@ def check_compiled(env: Env, log_info: Iterable[str]) -> None:
     result = jax.eval_shape(lambda *inputs: env.step(*inputs), first, blank_actions(spec), key)
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Outcome)):
         raise TaskError("step must return (state, Outcome)")
-    second, outcome = result
-    _check_same_state(first, second)
-    _check_observation(spec, jax.eval_shape(lambda state: env.observe(state), first))
+    observation = jax.eval_shape(lambda state: env.observe(state), first)
+    if not isinstance(observation, Observation):
+        raise TaskError("observe must return an Observation")
+    first_states = first, result[0]
+    structures: list[Any] = [jax.tree.structure(state) for state in first_states]
+    if structures[0] != structures[1]:
+        raise TaskError(
+            "reset and step must return states of one structure, but they are "
+            f"{structures[0]} and {structures[1]}"
+        )
+    return *first_states, result[1], observation
+
+
+def _is_key(array: Any) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
+
+
+@dataclass(frozen=True)
+class _PlainArrays(Env):
+    """An environment with its typed keys, Python numbers and lists turned into plain arrays."""
+
+    env: Env
+    spec: TeamSpec
+    types: Any = field(compare=False)
+    """The state's tree, with the type of each leaf as the environment knows it."""
+
+    def _packed(self, state: Any) -> Any:
+        def pack(leaf: Any, dtype: Any) -> Any:
+            leaf = jnp.asarray(leaf)
+            if _is_key(leaf):
+                return jax.random.key_data(leaf)
+            return leaf.astype(dtype) if leaf.weak_type else leaf
+
+        return jax.tree.map(pack, state, self.types)
+
+    def _unpacked(self, state: Any) -> Any:
+        def unpack(leaf: Any, dtype: Any) -> Any:
+            is_key = jnp.issubdtype(dtype, jax.dtypes.prng_key)
+            return jax.random.wrap_key_data(leaf, dtype=dtype) if is_key else leaf
+
+        return jax.tree.map(unpack, state, self.types)
+
+    def reset(self, key: Array) -> Any:
+        return self._packed(self.env.reset(key))
+
+    def step(self, state: Any, actions: Array, key: Array) -> tuple[Any, Outcome]:
+        state, (rewards, *flags, info) = self.env.step(self._unpacked(state), actions, key)
+        terminated, truncated = (jnp.asarray(flag, bool) for flag in flags)
+        outcome = Outcome(jnp.asarray(rewards, jnp.float32), terminated, truncated, info)
+        return self._packed(state), outcome
+
+    def observe(self, state: Any) -> Observation:
+        def plain(part: Any) -> Any:
+            return None if part is None else jnp.asarray(part, jnp.asarray(part).dtype)
+
+        return Observation(*map(plain, self.env.observe(self._unpacked(state))))
+
+    def render(self, state: Any) -> np.ndarray:
+        return self.env.render(self._unpacked(state))
+
+
+def with_plain_arrays(env: Env) -> Env:
+    """`env`, wrapped if it uses what training could not carry through a loop or save."""
+    first, second, outcome, observation = _trace(env)
+
+    def settled(before: Any, after: Any) -> Any:
+        # A Python 0 in reset takes the type that step gives it, but an array keeps its own.
+        return jnp.result_type(before, after) if before.weak_type else before.dtype
+
+    def is_plain(value: Any) -> bool:
+        return hasattr(value, "dtype") and not value.weak_type and not _is_key(value)
+
+    given = [part for part in (*outcome[:3], *observation) if part is not None]
+    if all(map(is_plain, (*given, *jax.tree.leaves(first)))):
+        return env
+    types = jax.tree.map(settled, first, second)
+    # Casting must not turn a step's fraction into a whole number.
+    _check_same_state(
+        first, second, lambda before, after: before.weak_type or before.dtype == after.dtype
+    )
+    return _PlainArrays(env, env.spec, types)
+
+
+def check_compiled(env: Env, log_info: Iterable[str]) -> None:
+    first, second, outcome, observation = _trace(env)
+    spec = env.spec
+    _check_same_state(first, second, lambda before, after: before.dtype == after.dtype)
+    _check_observation(spec, observation)
     _expect("Outcome.rewards", outcome.rewards, (spec.n_agents,), "floats")
     _expect("Outcome.terminated", outcome.terminated, (), "booleans")
     _expect("Outcome.truncated", outcome.truncated, (), "booleans")
@@ -43,25 +131,17 @@ def check_compiled(env: Env, log_info: Iterable[str]) -> None:
             raise unknown("log_info key", name, outcome.info)
 
 
-def _check_same_state(first: Any, second: Any) -> None:
-    structures: list[Any] = [jax.tree.structure(state) for state in (first, second)]
-    if structures[0] != structures[1]:
-        raise TaskError(
-            "reset and step must return states of one structure, but they are "
-            f"{structures[0]} and {structures[1]}"
-        )
+def _check_same_state(first: Any, second: Any, agree: Callable[[Any, Any], bool]) -> None:
     pairs = zip(jax.tree.leaves_with_path(first), jax.tree.leaves(second), strict=True)
     for (path, before), after in pairs:
-        if (before.shape, before.dtype) != (after.shape, after.dtype):
+        if before.shape != after.shape or not agree(before, after):
             raise TaskError(
                 f"state{jax.tree_util.keystr(path)} is {before.dtype}{list(before.shape)} after "
                 f"reset, but {after.dtype}{list(after.shape)} after step"
             )
 
 
-def _check_observation(spec: TeamSpec, observation: Any) -> None:
-    if not isinstance(observation, Observation):
-        raise TaskError("observe must return an Observation")
+def _check_observation(spec: TeamSpec, observation: Observation) -> None:
     agents = spec.n_agents
     _expect("Observation.vector", observation.vector, (agents, spec.vector_size))
     if observation.action_mask is not None:

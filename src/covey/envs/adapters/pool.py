@@ -23,12 +23,13 @@ class PythonPool(EnvPool):
         self._columns = {name: rows[name] for name in rows.dtype.names or ()}
         self._observed = [self._columns.get(name) for name in Observation._fields]
         self._unseen_keys = set(recipe.info_keys)
+        self._has_result = np.zeros(self.size, bool)
         self._started = self._stepped = self._closed = False
 
     def reset(self, seeds: Sequence[int]) -> Observation:
         if len(seeds) != self.size:
             raise ValueError(f"{self.size} environments need as many seeds, not {len(seeds)}")
-        self._started = True
+        self._started, self._has_result = True, np.zeros(self.size, bool)
         return self._run(self._groups.reset, [int(seed) % 2**32 for seed in seeds])[0]
 
     def step(self, actions: np.ndarray) -> tuple[Observation, Outcome]:
@@ -40,10 +41,20 @@ class PythonPool(EnvPool):
         target[...] = actions
         observation, outcome = self._run(self._groups.step)
         self._stepped = True
-        for key in list(self._unseen_keys):
-            if not np.isnan(outcome.info[key][self._columns["step"] > 0]).all():
-                self._unseen_keys.remove(key)
+        if outcome.info:
+            self._follow_info(outcome)
         return observation, outcome
+
+    def _follow_info(self, outcome: Outcome) -> None:
+        stepped = self._columns["step"] > 0
+        for key in list(self._unseen_keys):
+            if not np.isnan(outcome.info[key][stepped]).all():
+                self._unseen_keys.remove(key)
+        if "won" in outcome.info and "won" not in self._unseen_keys:
+            # Where only wins are reported, an episode that ends with no report was lost.
+            won = outcome.info["won"]
+            self._has_result = stepped & (self._has_result | ~np.isnan(won))
+            won[(outcome.terminated | outcome.truncated) & ~self._has_result] = 0
 
     def _run(self, work: Callable[..., None], *arguments: Any) -> tuple[Observation, Outcome]:
         if self._closed:

@@ -16,7 +16,9 @@ class Recipe:
     builder: Builder
     spec: TeamSpec
     timeout: float
+    log_info: tuple[str, ...]
     info_keys: tuple[str, ...]
+    """Those, and `won` wherever it might appear."""
     has_masks: bool
     has_alive: bool
     seeds_globals: bool

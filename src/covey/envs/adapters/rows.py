@@ -143,6 +143,9 @@ class RowWriter:
         return dict.fromkeys(self.index_of, _reward(reward, "the team") / shares)
 
     def info(self, info: Any) -> None:
+        if type(info) is dict and all(type(own) is dict and not own for own in info.values()):
+            self.row["info"].fill(math.nan)
+            return
         for column, key in enumerate(self.recipe.info_keys):
             values = self._reports(info, key)
             if key == "won" and not values:
@@ -150,15 +153,18 @@ class RowWriter:
             try:
                 numbers = [float(np.mean(value)) for value in values]
             except (TypeError, ValueError):
-                raise TaskError(f"info[{key!r}] is not a number: {values!r:.60}") from None
+                if key in self.recipe.log_info:
+                    raise TaskError(f"info[{key!r}] is not a number: {values!r:.60}") from None
+                numbers = []  # a `won` that was not asked for may mean something else
             self.row["info"][column] = sum(numbers) / len(numbers) if numbers else math.nan
 
     def _reports(self, info: Any, key: str) -> list[Any]:
         if isinstance(info, Mapping) and key in info:
             values = info[key].values() if isinstance(info[key], Mapping) else [info[key]]
         else:
-            infos = self.dialect.by_agent(info or {}, "infos").values()
-            values = [own.get(key) for own in infos if isinstance(own, Mapping)]
+            each = info.values() if isinstance(info, Mapping) else info
+            infos = each if isinstance(each, Collection) else ()
+            values = [own.get(key) for own in infos if isinstance(own, dict | Mapping)]
         return [value for value in values if value is not None]
 
 

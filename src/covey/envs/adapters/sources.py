@@ -126,6 +126,11 @@ def find_builder(source: Any, env_args: Mapping[str, Any]) -> Builder:
             f"name its class or factory, as in pettingzoo/{module_name}:MyEnv"
         )
     if not hasattr(module, attribute):
+        if module_name == "__main__" or "<" in attribute:
+            raise SettingsError(
+                f"{attribute} was defined in a script or a function, so it cannot be imported; "
+                "pass it again, as in covey.evaluate(run, MyEnv) or covey.resume(run, env=MyEnv)"
+            )
         public = [n for n, value in vars(module).items() if callable(value) and n[0] != "_"]
         raise unknown(f"class or factory in {module_name}:", attribute, public)
     return _from_callable(getattr(module, attribute), options, module)
@@ -137,18 +142,20 @@ def _from_callable(factory: Any, options: dict[str, Any], module: Any = None) ->
             f"got an instance of {type(factory).__name__}; pass its class, or a function that "
             "builds it, since training needs several copies"
         )
-    own = option_names(factory)
-    raw = any(base.__name__ == "RawMultiAgentEnv" for base in getattr(factory, "__mro__", ()))
-    unfilled = [name for name in _required(factory) if name not in options]
-    if raw:
-        takes_config = len(unfilled) == 1 or not _CONFIG_NAMES.isdisjoint(own[:1])
-    else:
-        takes_config = len(unfilled) == 1 and unfilled[0] in _CONFIG_NAMES
     takers = factory, getattr(module, "raw_env", None)
     package = module.__name__.partition(".")[0] if module else ""
+    one_config = takes_config(factory, options)
     return Builder(
-        factory, _like_defaults(options, *takers), option_names(*takers), takes_config, package
+        factory, _like_defaults(options, *takers), option_names(*takers), one_config, package
     )
+
+
+def takes_config(factory: Any, options: Mapping[str, Any]) -> bool:
+    """Whether it is called with one namespace, as XuanCe does, and not with keywords."""
+    unfilled = [name for name in _required(factory) if name not in options]
+    if any(base.__name__ == "RawMultiAgentEnv" for base in getattr(factory, "__mro__", ())):
+        return len(unfilled) == 1 or not _CONFIG_NAMES.isdisjoint(option_names(factory)[:1])
+    return len(unfilled) == 1 and unfilled[0] in _CONFIG_NAMES
 
 
 def _from_gymnasium(module_name: str, env_id: str, options: dict[str, Any]) -> Builder:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from covey.envs.adapters import JOINED_INSTEAD
 from covey.envs.adapters.dialects import Dialect, Gymnasium, XuanCe, speak
 from covey.envs.adapters.group import GlobalGenerators, callers_generators_kept
 from covey.envs.adapters.recipe import Recipe
@@ -38,14 +39,15 @@ def survey(
         builder,
         spec,
         timeout,
-        info_keys=tuple(dict.fromkeys(log_info)),
+        log_info=log_info,
+        info_keys=tuple(dict.fromkeys(log_info if plain else (*log_info, "won"))),
         has_masks=not plain and spec.action_kind != "box",
         has_alive=not plain and not isinstance(dialect, Gymnasium),
         seeds_globals=not plain,
         # lbforaging keeps players off the cells where the last episode left them.
         rebuilds=in_constructor or dialect.package == "lbforaging",
     )
-    return recipe, [f"{name} {lack}, so central critics get the joined observations"] * bool(lack)
+    return recipe, [f"{name} {lack}, {JOINED_INSTEAD}"] * bool(lack)
 
 
 def _agent_spec(dialect: Dialect, agent: Any) -> AgentSpec:

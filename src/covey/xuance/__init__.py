@@ -1,0 +1,1 @@
+"""XuanCe's workflow. Its class names and backend keys are known only here."""

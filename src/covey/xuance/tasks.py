@@ -1,0 +1,130 @@
+"""XuanCe's environments as Covey's tasks, and the config that a user's own class is built from."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+from covey.config.tasks import BUILT_IN_FAMILIES, CLASS_KEY, REGISTRY_ENV, task_options
+from covey.envs.adapters.sources import takes_config
+from covey.envs.registry import make_task, task_name
+from covey.errors import SettingsError
+
+FAMILIES = {"roboticwarehouse": "rware", "robotic_warehouse": "rware"}
+STARCRAFT = ("starcraft2", "sc2", "smacv2")
+ALWAYS_PASSED = {"render": False, "fps": 50, "device": "cpu"}
+"""XuanCe adds these to every config, so its environments may count on them."""
+
+
+@dataclass
+class Target:
+    """The task that a config is for."""
+
+    name: str
+    factory: Any = None
+    """The user's class or factory, if it is built from the config."""
+    env_args: dict[str, Any] = field(default_factory=dict)
+    used: set[str] = field(default_factory=set)
+    remarks: list[str] = field(default_factory=list)
+
+    def episode_limit(self) -> int | None:
+        family, _, task_id = self.name.partition("/")
+        if family in ("mpe", "rware"):  # known without starting JAX
+            options = dict(task_options(family, task_id, self.env_args))
+            limit: int | None = options.get("max_cycles", options.get("max_steps"))
+            return limit
+        from covey.training.devices import start_jax
+
+        start_jax()
+        return make_task(self.factory or self.name, self.env_args, env_workers=0).spec.max_steps
+
+    def reads(self, key: str) -> bool:
+        """Whether the user's code names `key`."""
+        owners = getattr(self.factory, "__mro__", ())
+        functions = [self.factory, *(value for owner in owners for value in vars(owner).values())]
+        return any(key in _words(f.__code__) for f in functions if hasattr(f, "__code__"))
+
+
+def _words(code: CodeType) -> Iterator[Any]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        yield from _words(constant) if isinstance(constant, CodeType) else [constant]
+
+
+def config_taker(task: Any, env_args: Mapping[str, Any]) -> Any:
+    """The user's class or factory behind `task`, if it is built from one config."""
+    factory = REGISTRY_ENV.get(task.partition("/")[0]) if isinstance(task, str) else task
+    return factory if callable(factory) and takes_config(factory, env_args) else None
+
+
+def covey_name(task: str) -> str:
+    family, slash, task_id = task.partition("/")
+    if family in REGISTRY_ENV:
+        return task
+    if family.lower() in STARCRAFT:
+        raise SettingsError(
+            "Covey does not run StarCraft II. Its smax tasks are compiled battles on the same "
+            f"maps: name one as the task, as in: covey train qmix smax/{task_id or '3m'}"
+        )
+    family = FAMILIES.get(family.lower(), family)
+    if family == "rware" and task_id.endswith("-v1"):  # rware renamed its ids for Gymnasium
+        task_id = task_id.removesuffix("1") + "2"
+    return family + slash + task_id
+
+
+def find_target(config: Mapping[str, Any], source: Any) -> Target:
+    """The task that the call names, or else the config's. `source` is the user's own object."""
+    name, env_args = config.get("task"), config.get("env_args", {})
+    own = None
+    if family := config.get("env_name"):
+        own = f"{family}/{config.get('env_id') or str(name or '/default').partition('/')[2]}"
+        # XuanCe's `env` argument only finds the file, so it need not be a family.
+        known = (*BUILT_IN_FAMILIES, *REGISTRY_ENV, "pettingzoo", "gymnasium", "jaxmarl", "python")
+        if not name or (family in REGISTRY_ENV and name.partition("/")[0] not in known):
+            name = own
+        if not (name.startswith("smax/") and str(family).lower() in STARCRAFT):
+            own = covey_name(own)
+    if not name:
+        raise SettingsError("no task was given; name one, or set env_name and env_id")
+    target = Target(covey_name(str(name)), config_taker(source or name, env_args))
+    if own in (None, target.name) or target.factory:
+        target.used |= {"env_name", "env_id"}
+    if str(config.get("env_id", name)).endswith("-v1") and target.name.startswith("rware/"):
+        target.remarks.append(f"the task is {target.name}, since rware's -v1 ids are now -v2")
+    if target.factory:
+        target.env_args = _whole_config(config, target)
+        target.used |= {"env_seed", "continuous_action", "max_episode_steps", "render_mode"}
+    else:
+        _task_options(config, target)
+    target.env_args |= env_args
+    return target
+
+
+def _task_options(config: Mapping[str, Any], target: Target) -> None:
+    if target.name.startswith(("mpe/", "pettingzoo/mpe2.")) and "continuous_action" in config:
+        target.env_args["continuous_actions"] = config["continuous_action"]
+        target.used.add("continuous_action")
+    if target.name.startswith(("rware/", "gymnasium/rware:")) and "max_episode_steps" in config:
+        target.env_args["max_steps"] = config["max_episode_steps"]
+        target.used.add("max_episode_steps")
+        target.remarks.append(
+            f"max_episode_steps ends episodes after {config['max_episode_steps']} steps, "
+            "although XuanCe 1.4.4 plays the warehouse's own 500"
+        )
+
+
+def _whole_config(config: Mapping[str, Any], target: Target) -> dict[str, Any]:
+    """Kept as task options, so that a stored run can build its environment again."""
+    family, _, task_id = target.name.partition("/")
+    values = ALWAYS_PASSED | {"env_name": family, "env_id": task_id} | dict(config)
+    if family in REGISTRY_ENV:
+        values |= {"env_name": family, "env_id": task_id}
+        module, _, attribute = task_name(target.factory).removeprefix("python/").partition(":")
+        found = getattr(sys.modules.get(module), attribute, None)
+        if module != "__main__" and found is target.factory:
+            values[CLASS_KEY] = task_name(target.factory)
+    # A script's --config flag would be taken for the constructor's own argument.
+    return {
+        key: value for key, value in values.items() if key not in ("task", "env_args", "config")
+    }
