@@ -23,6 +23,7 @@ from covey.xuance import configs
 
 if TYPE_CHECKING:
     from covey.policies.team import TrainedTeam
+    from covey.studies.seeds import Seeds
     from covey.training.callbacks import Callback
     from covey.training.evaluation import Evaluation
     from covey.training.loop import Run
@@ -83,6 +84,12 @@ class Runner:
         self.callbacks = (callbacks,) if callable(callbacks) else tuple(callbacks)
         self._last_run = self.out
         require_logger(self.settings)
+
+    def with_seeds(self, seeds: int | list[int]) -> Seeds:
+        """A runner for that many seeds from `seed` on, or for those listed."""
+        from covey.studies.seeds import Seeds
+
+        return Seeds(self, seeds)
 
     def build_task(self) -> Task:
         from covey.training.devices import start_jax
@@ -177,12 +184,14 @@ def get_runner(
     *,
     out: PathName | None = None,
     callbacks: Sequence[Callback] = (),
+    seeds: int | list[int] | None = None,
     **settings: Any,
-) -> Runner:
+) -> Runner | Seeds:
     """A runner for `algo` on a task. Later layers win: preset, file, `parser_args`, keywords.
 
     `env` is a family with `env_id`, a whole task name, or a class or factory. `out` is the run
-    folder itself; without it, each run gets a new folder under `log_dir`.
+    folder itself; without it, each run gets a new folder under `log_dir`. With `seeds`, it holds a
+    run folder for each.
     """
     named: dict[str, Any] = {} if algo is None else {"algo": algo}
     if isinstance(env, str):
@@ -194,7 +203,8 @@ def get_runner(
     parsed = parser_args if isinstance(parser_args, Mapping | None) else vars(parser_args)
     source = None if isinstance(env, str) else env
     resolved = settle(config_path, settings, named=named, parsed=parsed, source=source)
-    return Runner(resolved, source, out, callbacks)
+    runner = Runner(resolved, source, out, callbacks)
+    return runner if seeds is None else runner.with_seeds(seeds)
 
 
 def resume(

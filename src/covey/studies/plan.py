@@ -21,6 +21,7 @@ from covey.runs.metrics import require_logger
 
 MOST_RUNS = 20_000
 FIRST_TUNING_SEED = 2**31
+RESERVED = ("report", "tuning", "best", "superseded", "study.json")
 AXES = ("task", "algorithm", "variant")
 
 
@@ -29,6 +30,7 @@ def _listed(value: Any) -> Any:
 
 
 Layer = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
+Entries = Annotated[tuple[dict[str, Any], ...], BeforeValidator(_listed)]
 
 
 class Range(Model):
@@ -58,8 +60,8 @@ class Description(Model):
     variants: Any = None
     seeds: Any = 5
     settings: Layer = Field(default_factory=dict)
-    overrides: Annotated[list[dict[str, Any]], BeforeValidator(_listed)] = []
-    exclude: Annotated[list[dict[str, Any]], BeforeValidator(_listed)] = []
+    overrides: Entries = ()
+    exclude: Entries = ()
     tune: dict[str, Any] | None = None
 
 
@@ -162,9 +164,6 @@ def folder_names(labels: Iterable[str]) -> dict[str, str]:
         label: name if uses[name.lower()] == 1 else f"{name}-{zlib.crc32(label.encode()):08x}"
         for label, name in names.items()
     }
-
-
-RESERVED = ("report", "tuning", "best", "superseded", "study.json")
 
 
 def _read_tune(given: Mapping[str, Any]) -> Tune:

@@ -99,7 +99,8 @@ class Search:
         for name, kind in self.space.items():
             value = getattr(self.base, name)
             if hasattr(kind, "choices"):
-                first |= {name: text for text in kind.choices if text == json.dumps(value)}
+                if json.dumps(value) in kind.choices:
+                    first[name] = json.dumps(value)
             elif value is not None and kind.low <= value <= kind.high:
                 first[name] = value
         return first
