@@ -216,8 +216,9 @@ def resume(
     """
     folder = RunFolder(run_dir)
     stored = folder.stored_settings()
-    resolved = resolve(stored, changes)
-    before, after = resolve(stored).settings.effective(), resolved.settings.effective()
+    # A later release's presets must not reach into a run that is under way.
+    resolved = resolve(stored, changes, tuned=False)
+    before, after = resolve(stored, tuned=False).settings.effective(), resolved.settings.effective()
     for name in merge(changes):
         if name not in FREE_ON_RESUME and after.get(name) != before.get(name):
             raise SettingsError(

@@ -10,7 +10,9 @@ from covey.formats import NewerFormatError
 from covey.runs.folder import RunFolder
 from covey.runs.metrics import Row
 from covey.runs.storage import load_arrays, save_arrays, writing
-from covey.runs.trees import fill, named_arrays
+from covey.runs.trees import fill, layout, named_arrays
+
+ENVIRONMENT, ENDED = "per_env.cursor.env.", "per_env.cursor.view.ended"
 
 
 class Checkpoint(NamedTuple):
@@ -24,27 +26,44 @@ def save_checkpoint(folder: RunFolder, steps: int, checkpoint: Checkpoint, keep:
     rows = np.frombuffer(json.dumps(checkpoint.rows).encode(), np.uint8)
     with writing(path):
         path.parent.mkdir(exist_ok=True)
-        for abandoned in path.parent.glob(".*"):  # left by a process that was killed
-            abandoned.unlink()
     arrays = named_arrays(checkpoint.state) | {"rows": rows}
     save_arrays(path, "checkpoint", arrays, {"seconds": checkpoint.seconds})
-    for old in [each for each in folder.checkpoints() if each <= path][keep:]:
-        old.unlink()
+    with writing(path):
+        for old in [each for each in folder.checkpoints() if each <= path][keep:]:
+            old.unlink(missing_ok=True)
+
+
+def _restart_if_changed(arrays: dict[str, np.ndarray], template: Any) -> bool:
+    """An environment's state is its own affair, so a new layout costs only the episodes in play."""
+    stored, fresh = (
+        {name: x for name, x in side.items() if f"{name}.".startswith(ENVIRONMENT)}
+        for side in (arrays, named_arrays(template))
+    )
+    if layout(stored) == layout(fresh):
+        return False
+    for name in stored:
+        del arrays[name]
+    arrays |= {name: np.asarray(x) for name, x in fresh.items()}
+    arrays[ENDED] = np.ones_like(arrays[ENDED])
+    return True
 
 
 def load_checkpoint(folder: RunFolder, template: Any) -> tuple[Checkpoint | None, list[str]]:
-    """The newest checkpoint that is whole, and what was wrong with any newer one."""
+    """The newest checkpoint that is whole, and any notes for the user."""
     problems = []
     for path in folder.checkpoints():
         try:
             arrays, header = load_arrays(path, "checkpoint")
+        except NewerFormatError:
+            raise
         except RunError as error:
-            if isinstance(error, NewerFormatError):
-                raise
             problems.append(str(error))
             continue
         rows = json.loads(arrays.pop("rows").tobytes())
-        return Checkpoint(fill(template, arrays, path), rows, header["seconds"]), problems
+        notes = [f"{problem}; using an older checkpoint" for problem in problems]
+        if _restart_if_changed(arrays, template):
+            notes.append("the task keeps its state differently now, so its episodes restart")
+        return Checkpoint(fill(template, arrays, path), rows, header["seconds"]), notes
     if problems:
         raise RunError(problems[0])
     return None, []

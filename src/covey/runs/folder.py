@@ -16,7 +16,7 @@ from covey.config.files import dump_yaml, read_yaml
 from covey.config.settings import Settings
 from covey.errors import RunError
 from covey.formats import FORMAT_VERSION, check_version
-from covey.runs.storage import PARTIAL, write_text, writing
+from covey.runs.storage import PARTIAL, remove_abandoned, write_text, writing
 
 CONFIG, RECORD, LOCK, CHECKPOINTS = "config.yaml", "run.json", ".lock", "checkpoints"
 METRICS, TIMING, CURVE, EVENTS = "metrics.csv", "timing.csv", "curve.png", "tensorboard"
@@ -115,6 +115,11 @@ class RunFolder:
         except (OSError, ValueError, AttributeError) as error:
             raise RunError(f"cannot read {path}: {error}") from None
         return record
+
+    def tidy(self) -> None:
+        """Delete what a killed process left half written. Call it only while holding the lock."""
+        remove_abandoned(self.path)
+        remove_abandoned(self.path / CHECKPOINTS)
 
     def checkpoint_path(self, steps: int) -> Path:
         return self.path / CHECKPOINTS / f"step_{steps:010d}.safetensors"

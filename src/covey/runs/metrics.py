@@ -2,6 +2,7 @@
 
 import csv
 import io
+import struct
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from covey.config.settings import Settings
 from covey.errors import RunError, SettingsError
 from covey.formats import FORMAT_VERSION, check_version
 from covey.runs.folder import EVENTS, METRICS, TIMING, RunFolder
-from covey.runs.storage import replacing, write_text, writing
+from covey.runs.storage import write_text, writing
 
 Row = dict[str, float]
 # Clock readings have a file of their own, so that equal runs have equal metrics files.
@@ -48,20 +49,23 @@ class _Table:
 
 
 def _append_events(path: Path, rows: Iterable[Row]) -> None:
+    """tensorboardX's own writers queue events in a thread, which hides a full disk."""
     from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.proto.summary_pb2 import Summary
-    from tensorboardX.record_writer import RecordWriter
+    from tensorboardX.record_writer import masked_crc32c
 
-    # RecordWriter frames the events; it has no thread to lose them in when the run is killed.
-    writer = RecordWriter.__new__(RecordWriter)
-    with path.open("ab") as writer._writer:
-        if not writer._writer.tell():
-            first = Event(wall_time=time.time(), file_version="brain.Event:2")
-            writer.write(first.SerializeToString())
+    def record(**fields: Any) -> bytes:
+        """A TFRecord: the length and then the data, each followed by its checksum."""
+        data = Event(wall_time=time.time(), **fields).SerializeToString()
+        parts = struct.pack("<Q", len(data)), data
+        return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
+
+    with writing(path), path.open("ab") as file:
+        if not file.tell():
+            file.write(record(file_version="brain.Event:2"))
         for row in rows:
             values = [Summary.Value(tag=k, simple_value=v) for k, v in row.items() if k != "step"]
-            event = Event(wall_time=time.time(), step=row["step"], summary=Summary(value=values))
-            writer.write(event.SerializeToString())
+            file.write(record(step=row["step"], summary=Summary(value=values)))
 
 
 def require_logger(settings: Settings) -> Any:
@@ -71,31 +75,47 @@ def require_logger(settings: Settings) -> Any:
     try:
         import wandb
     except ImportError:
-        raise SettingsError("logger=wandb needs the wandb package: pip install wandb") from None
+        raise SettingsError("logger=wandb needs wandb: pip install 'covey[wandb]'") from None
     return wandb
 
 
+def _start_wandb(folder: RunFolder, settings: Settings, run_id: str) -> Any:
+    if (wandb := require_logger(settings)) is None:
+        return None
+    try:
+        return wandb.init(
+            project=settings.project_name,
+            name=folder.path.name,
+            id=run_id,
+            resume="allow",
+            dir=folder.path,
+            config=settings.effective(),
+            allow_val_change=True,
+            reinit="create_new",
+        )
+    except wandb.Error as error:
+        raise RunError(
+            f"Weights & Biases did not start: {error}\nLog in, or set WANDB_MODE=offline, and go "
+            f"on with: covey resume {folder.path}"
+        ) from None
+
+
 class MetricsLog:
-    def __init__(self, folder: RunFolder, settings: Settings, rows: Sequence[Row]) -> None:
+    def __init__(
+        self, folder: RunFolder, settings: Settings, rows: Sequence[Row], run_id: str
+    ) -> None:
         """Start every file afresh from `rows`, dropping what was logged after a checkpoint."""
         self.rows: list[Row] = []
         self._metrics, self._timing = _Table(folder.path / METRICS), _Table(folder.path / TIMING)
-        self._events = folder.path / EVENTS / "events.out.tfevents.covey"
+        # A running TensorBoard notices a new file, but not one that was replaced.
+        self._events = folder.path / EVENTS / f"events.out.tfevents.{time.time_ns()}.covey"
         self._extend(rows, afresh=True)
         with writing(self._events):
             self._events.parent.mkdir(exist_ok=True)
-        with replacing(self._events) as partial:
-            partial.unlink(missing_ok=True)
-            _append_events(partial, rows)
-        self._wandb = None
-        if wandb := require_logger(settings):
-            self._wandb = wandb.init(
-                project=settings.project_name,
-                name=folder.path.name,
-                dir=folder.path,
-                config=settings.effective(),
-                reinit="create_new",
-            )
+            for old in self._events.parent.glob("events.out.tfevents*.covey"):
+                old.unlink()
+        _append_events(self._events, rows)
+        self._wandb = _start_wandb(folder, settings, run_id)
 
     def _extend(self, rows: Sequence[Row], afresh: bool) -> None:
         self.rows += rows
@@ -105,8 +125,7 @@ class MetricsLog:
 
     def add(self, row: Row) -> None:
         self._extend([row], afresh=False)
-        with writing(self._events):
-            _append_events(self._events, [row])
+        _append_events(self._events, [row])
         if self._wandb is not None:
             self._wandb.log(row, step=int(row["step"]))
 

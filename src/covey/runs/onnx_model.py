@@ -135,6 +135,10 @@ def convert(agent: Agent) -> tuple[bytes, dict[str, Any]]:
         input_names=list(inputs),
         output_names=list(outputs),
     )
+    for node in model.graph.node:
+        # An agent that sees only images has an empty vector, and ONNX reads a 0 as "unchanged".
+        if node.op_type == "Reshape" and not node.attribute:
+            node.attribute.append(onnx.helper.make_attribute("allowzero", 1))
     description = {
         "inputs": inputs,
         "outputs": {

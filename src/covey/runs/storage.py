@@ -54,6 +54,24 @@ def _checksum(arrays: Mapping[str, np.ndarray], header: str) -> str:
     return str(total)
 
 
+def _sort_header(path: Path) -> None:
+    """safetensors writes its metadata in a random order, and equal runs should have equal files."""
+    with path.open("rb+") as file:
+        size = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(size))
+        text = json.dumps(header, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+        file.seek(8)
+        file.write(text.encode().ljust(size))
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Delete what a killed writer left: our partial files, and those of safetensors."""
+    with writing(folder):
+        for pattern in (f".*{PARTIAL}", ".tmp??????"):
+            for path in folder.glob(pattern):
+                path.unlink()
+
+
 def save_arrays(path: Path, kind: str, arrays: Mapping[str, Any], header: Any) -> None:
     """Write a safetensors file with a JSON `header`, a format version and a checksum."""
     plain = {name: np.asarray(array, order="C") for name, array in arrays.items()}
@@ -65,7 +83,11 @@ def save_arrays(path: Path, kind: str, arrays: Mapping[str, Any], header: Any) -
         "crc32": _checksum(plain, text),
     }
     with replacing(path) as partial:
+        partial.touch()
+        usual_mode = partial.stat().st_mode  # safetensors would make the file private
         safetensors.numpy.save_file(plain, partial, metadata)
+        partial.chmod(usual_mode)
+        _sort_header(partial)
 
 
 def load_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], Any]:
@@ -78,7 +100,7 @@ def load_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], Any]:
                 raise RunError(f"{path} is not a Covey {kind}")
             check_version(metadata.get("format_version"), path)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (OSError, safetensors.SafetensorError) as error:
+    except (OSError, TypeError, safetensors.SafetensorError) as error:
         raise RunError(
             f"{path} is damaged, or is not a Covey {kind}; Covey does not read PyTorch or "
             f"other pickled files ({error})"

@@ -16,14 +16,16 @@ def named_arrays(tree: Any) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in pairs}
 
 
+def layout(arrays: Mapping[str, Any]) -> dict[str, str]:
+    return {name: f"{array.dtype}{list(array.shape)}" for name, array in arrays.items()}
+
+
 def fill(template: Tree, arrays: Mapping[str, np.ndarray], source: object) -> Tree:
     """`template` with every array replaced. All of `arrays` must find a place of their shape."""
     wanted = named_arrays(template)
+    sides = layout(arrays), layout(wanted)
     for name in sorted(wanted.keys() | arrays.keys()):
-        stored, needed = (
-            f"{side[name].dtype}{list(side[name].shape)}" if name in side else "absent"
-            for side in (arrays, wanted)
-        )
+        stored, needed = (side.get(name, "absent") for side in sides)
         if stored != needed:
             raise RunError(f"{source} does not fit: its {name} is {stored}, but should be {needed}")
     return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in wanted])

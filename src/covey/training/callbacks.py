@@ -10,6 +10,8 @@ from covey.errors import SettingsError
 from covey.policies.team import TrainedTeam
 from covey.runs.metrics import Row
 
+RESERVED_NAMES = ("format_version", "return", "eval_return", "eval_win_rate")
+
 
 @dataclass
 class Progress:
@@ -32,7 +34,7 @@ class Progress:
                 f"the metric name {name!r} must start with a letter or digit, and hold only "
                 "those, spaces and _ . / -"
             )
-        if name in self.metrics or name == "format_version":
+        if name in self.metrics or name in RESERVED_NAMES:
             raise SettingsError(f"there already is a metric named {name!r}")
         self.metrics[name] = float(value)
 

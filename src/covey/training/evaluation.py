@@ -120,7 +120,10 @@ class Evaluator:
             cursor, slots = self.collector.collect_slots(steps, policy, cursor)
             yield slots.episode, np.vstack([slots.view.ended[1:], cursor.view.ended])
 
-    def __call__(self, policy: Policy, seed: Sequence[int]) -> Evaluation:
+    def __call__(
+        self, policy: Policy, seed: Sequence[int], between: Callable[[], None] = lambda: None
+    ) -> Evaluation:
+        """`between` is called after each rollout but the last, and may raise to give up."""
         # Each environment owes a fixed share of the episodes, so short ones are not favoured.
         results = np.zeros((self.episodes, 3))
         next_episode = np.arange(self.size)
@@ -134,6 +137,7 @@ class Evaluator:
                 break
             if episodes[-1, :, 1].max() > LONGEST_EPISODE:
                 raise _endless()
+            between()
         return Evaluation.of(results, self.collector.team_reward)
 
     def close(self) -> None:

@@ -1,16 +1,22 @@
 """Let Ctrl-C and SIGTERM wait for a point at which the run can be saved."""
 
+import math
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+# `timeout` and launchers such as `uv run` pass on a signal that the process has already had.
+ECHO_SECONDS = 1.0
+
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Yields the signals received. The first is raised again on leaving; a second, at once."""
+    """Yields the signals received. The first is raised again on leaving; a later one, at once."""
     received: list[int] = []
+    first_at = math.inf
     earlier: dict[int, Any] = {}
 
     def restore() -> None:
@@ -18,8 +24,12 @@ def deferred_signals() -> Iterator[list[int]]:
             signal.signal(*earlier.popitem())
 
     def note(number: int, _: Any) -> None:
+        nonlocal first_at
         received.append(number)
-        restore()
+        first_at = min(first_at, time.monotonic())
+        if time.monotonic() > first_at + ECHO_SECONDS:
+            restore()
+            signal.raise_signal(number)
 
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):

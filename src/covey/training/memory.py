@@ -1,6 +1,8 @@
 """Refuse a job that cannot fit in memory, before it starts."""
 
 import math
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,16 @@ import psutil
 
 from covey.config.settings import Settings
 from covey.errors import SettingsError
+from covey.networks.network import Architecture
+from covey.policies.design import Design, architecture
+from covey.types import TeamSpec
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+SIZES = (
+    *("buffer_size", "batch_size", "sequence_length", "parallels", "horizon_size"),
+    *("representation_hidden_size", "recurrent_hidden_size", "actor_hidden_size"),
+    *("critic_hidden_size", "q_hidden_size"),
+)
 
 
 def size_in_bytes(tree: Any) -> int:
@@ -29,10 +39,40 @@ def available_bytes(devices: tuple[Any, ...]) -> int:
 def require_memory(settings: Settings, devices: tuple[Any, ...], needed: int) -> None:
     available = available_bytes(devices)
     if needed > available:
-        names = ["buffer_size", "batch_size", "parallels", "horizon_size"]
-        to_lower = [f"{name}={getattr(settings, name)}" for name in names if settings.applies(name)]
+        values = settings.effective()
+        to_lower = [f"{name}={values[name]}" for name in SIZES if name in values]
         raise SettingsError(
             f"this job needs at least {needed / 2**30:,.1f} GB of memory, but "
-            f"{available / 2**30:,.1f} GB is available; lower {', '.join(to_lower)} or the "
-            "networks' sizes"
+            f"{available / 2**30:,.1f} GB is available; lower some of {', '.join(to_lower)}"
         )
+
+
+def _network_size(shape: Architecture, inputs: int) -> tuple[int, int]:
+    """The fewest parameters it can have, and the fewest values it keeps for each sample."""
+    memory = (shape.memory_size,) if shape.memory_size else ()
+    widths = (inputs, *shape.before, *memory, *shape.after)
+    return sum(a * b for a, b in pairwise(widths)) + 3 * shape.memory_size**2, sum(widths[1:])
+
+
+def least_bytes(settings: Settings, spec: TeamSpec) -> int:
+    """A lower bound from the settings alone, so that an absurd job is refused before it is built.
+
+    The trainer checks again with the compiled program's own figures.
+    """
+    design = Design.of(settings, spec)
+    parameters, values = _network_size(design.architecture, spec.vector_size)
+    parameters *= design.sharing.n_sets
+    if settings.algorithm.actor_critic and isinstance(settings.algorithm.part, str):
+        critic = replace(architecture(settings, settings.critic_hidden_size), memory_size=0)
+        parameters += _network_size(critic, spec.vector_size)[0]
+    image = math.prod(spec.image_shape or (0,))
+    slot = spec.n_agents * (spec.vector_size + image + 8)  # at least a byte for each number
+    rollout = settings.parallels * settings.horizon_size
+    if settings.uses_replay:
+        kept, batch = settings.buffer_size, settings.batch_size * (settings.sequence_length or 1)
+    else:
+        kept, batch = 0, rollout // settings.n_minibatch
+    # Weights and the optimiser's moments, twice while saving, and the gradients.
+    copies = 2 * (3 if settings.optimizer == "adam" else 2) + 1
+    floats = copies * parameters + batch * spec.n_agents * values
+    return 4 * floats + slot * (rollout + 2 * kept)

@@ -1,0 +1,172 @@
+import json
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from random_policies import (
+    CAMERAS,
+    CONTINUOUS,
+    MIXED,
+    PLAIN,
+    SEVERAL,
+    VECTORS,
+    random_steps,
+    save_random_policy,
+    team,
+)
+
+import covey
+from covey.cli import main
+from covey.config.algorithms import ALGORITHMS
+from covey.encoding import decode_mask
+from covey.envs.registry import make_task
+from covey.exporting import model_files
+from covey.runs.storage import load_arrays
+from covey.spaces import Box, Discrete
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "deploy_onnx.py"
+OnnxAgent = runpy.run_path(str(EXAMPLE))["OnnxAgent"]
+RECURRENT = {"use_rnn": True, "use_last_action": True, "use_obsnorm": True}
+MESSAGES = {"coordination": "message", "message_bits": 3}
+SIGNAL = {"coordination": "signal", "signal_size": 4}
+WIDE_ACTIONS = team(VECTORS, (Box((2, 2), -3, 3, "float64"), Box((3,), -9, 9, "int64")))
+CASES = {
+    **{algo: (PLAIN, {"algo": algo}, None) for algo in ALGORITHMS if not ALGORITHMS[algo].like},
+    "greedy actor": (PLAIN, {"activation": "elu", "use_layer_norm": True}, True),
+    "sampling Q": (PLAIN, {"algo": "iql", "activation": "leaky_relu"}, False),
+    "fingerprint": (PLAIN, {"algo": "iql", "fingerprint": True, **RECURRENT}, None),
+    "unshared": (PLAIN, {"use_parameter_sharing": False, "activation": "tanh", **RECURRENT}, None),
+    "no masks": (PLAIN, {"use_actions_mask": False, "activation": "sigmoid"}, None),
+    "images": (CAMERAS, RECURRENT, None),
+    "images and more": (MIXED, {}, None),
+    "continuous": (CONTINUOUS, RECURRENT, None),
+    "continuous and greedy": (WIDE_ACTIONS, {}, True),
+    "multi-discrete": (SEVERAL, RECURRENT, None),
+    "signal": (PLAIN, SIGNAL, None),
+    "message": (PLAIN, MESSAGES | RECURRENT, None),
+    "greedy message": (CONTINUOUS, MESSAGES, True),
+}
+
+
+def close(actual, expected):
+    assert np.shape(actual) == np.shape(expected)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5)
+
+
+def probabilities(agent, spec, *arguments):
+    padded = agent.action_probabilities(*arguments)
+    real = len(decode_mask(spec, agent.index, spec.action_slots[agent.index]))
+    return padded[spec.action_slots[agent.index]][:real]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_exported_agents_match_over_whole_episodes(case, tmp_path):
+    spec, settings, greedy = CASES[case]
+    path = save_random_policy(tmp_path / "policy.safetensors", spec, **settings)
+    folder = covey.export(path, tmp_path / "out", greedy=greedy)
+    loaded = covey.load_policy(path, greedy=greedy)
+    ours = {name: loaded.agent(name) for name in spec.names}
+    exported = {name: OnnxAgent(folder, name) for name in spec.names}
+    taken = set()
+    for seed in range(2):
+        for agent in (*ours.values(), *exported.values()):
+            agent.reset(seed)
+        for step, (seen, masks) in enumerate(random_steps(spec, 25, seed)):
+            said = None
+            if "message_bits" in settings:
+                said = {name: agent.send(seen[name]) for name, agent in ours.items()}
+                for name, agent in exported.items():
+                    close(agent.send(seen[name]), said[name])
+                    if not loaded.greedy:
+                        chances = ours[name].message_probabilities(seen[name])
+                        close(agent.outputs["message_probabilities"], chances)
+            for name, agent in exported.items():
+                arguments = (seen[name], masks[name], said)
+                action = agent.act(*arguments)
+                if "probabilities" in agent.outputs and not loaded.greedy:
+                    signal = ours[name]._signal(step)
+                    expected = probabilities(ours[name], spec, *arguments, signal)
+                    close(agent.outputs["probabilities"], expected)
+                close(action, ours[name].act(*arguments))
+                close(agent.outputs.get("next_memory", np.zeros(0)), ours[name]._memory)
+                taken.add((name, str(action)))
+    assert len(taken) > 4
+
+
+def test_a_model_holds_its_own_agents_weights_and_no_others(tmp_path):
+    path = save_random_policy(tmp_path / "p.safetensors", PLAIN, use_parameter_sharing=False)
+    main(["export", str(path), "--out", str(tmp_path / "out")])
+    assert {file.name for file in (tmp_path / "out").iterdir()} == {
+        *("left.onnx", "right.onnx", "policy.json")
+    }
+    model = onnx.load(tmp_path / "out" / "right.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    assert {each.key: each.value for each in model.metadata_props}["format_version"] == "1"
+    held = np.concatenate([onnx.numpy_helper.to_array(x).ravel() for x in model.graph.initializer])
+    weights = [x for name, x in load_arrays(path, "policy")[0].items() if "weights" in name]
+    left, right = np.hstack([x.reshape(2, -1) for x in weights])
+    assert np.isin(right, held).all()
+    assert not np.isin(left, held).any()
+
+
+def test_the_description_states_each_input(tmp_path):
+    path = save_random_policy(tmp_path / "p.safetensors", PLAIN, **SIGNAL, **RECURRENT)
+    about = json.loads((covey.export(path, tmp_path) / "policy.json").read_text())
+    assert (about["format_version"], about["signal"]["size"], about["message"]) == (1, 4, None)
+    right = about["agents"]["right"]
+    assert {name: port["shape"] for name, port in right["inputs"].items()} == {
+        **{"observation": [2, 2], "action_mask": [3], "memory": [6]},
+        **{"last_action": [], "signal": [], "noise": []},
+    }
+    assert right["inputs"]["last_action"]["initial"] == -1
+    assert right["action_space"] == {"kind": "discrete", "sizes": [3], "starts": [1]}
+
+
+def test_any_names_give_safe_and_different_files(tmp_path):
+    names = ["../up", "a/b", "a b", "Bot", "bot", "nul", "", "é" * 300, "0-_up", "agent_0"]
+    files = model_files(names)
+    assert len({file.lower() for file in files}) == len(names)
+    assert all(file.isascii() and len(file) < 80 and "/" not in file for file in files)
+    assert (files[5], files[-1]) == ("5-nul.onnx", "agent_0.onnx")
+    spec = team(VECTORS, [Discrete(2)] * 2, names[:2])
+    folder = covey.export(save_random_policy(tmp_path / "p.safetensors", spec), tmp_path / "out")
+    assert sorted(file.name for file in folder.iterdir()) == [*files[:2], "policy.json"]
+
+
+def test_nothing_is_overwritten(tmp_path):
+    path = save_random_policy(tmp_path / "p.safetensors", PLAIN)
+    (tmp_path / "right.onnx").write_text("mine")
+    with pytest.raises(covey.RunError, match=r"right\.onnx already exists"):
+        covey.export(path, tmp_path)
+    assert (tmp_path / "right.onnx").read_text() == "mine"
+    assert not (tmp_path / "left.onnx").exists()
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax2onnx", None)
+    with pytest.raises(covey.SettingsError, match=r"covey\[export\]"):
+        covey.export(tmp_path, tmp_path)
+
+
+def test_the_example_scores_the_same_without_covey_or_jax(tmp_path):
+    from mpe2 import simple_spread_v4
+
+    spec = make_task("mpe/simple_spread_v3").spec
+    path = save_random_policy(tmp_path / "p.safetensors", spec, use_rnn=True, **MESSAGES)
+    covey.export(path, tmp_path / "out")
+    for name in ("covey", "jax"):
+        (tmp_path / f"{name}.py").write_text("raise ImportError")
+    command = [sys.executable, EXAMPLE, tmp_path / "out", "--episodes", "3", "--json"]
+    printed = subprocess.check_output(command, env={"PYTHONPATH": str(tmp_path)}, text=True)
+    loaded, env, returns = covey.load_policy(path), simple_spread_v4.parallel_env(), np.zeros(3)
+    for episode in range(3):
+        seen, _ = env.reset(seed=episode)
+        loaded.reset(episode)
+        while env.agents:
+            seen, rewards, *_ = env.step(loaded.act(seen))
+            returns[episode] += np.mean(list(rewards.values()))
+    close(json.loads(printed.splitlines()[-1])["returns"], returns)
