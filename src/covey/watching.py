@@ -82,7 +82,7 @@ def watch(
     greedy: bool | None = None,
     fps: int = 10,
 ) -> Path:
-    """Write episodes to `out`, a .gif or .mp4. By default, `watch.gif` in the run or this folder."""
+    """Write episodes to `out`, a .gif or .mp4; by default, `watch.gif` in the run folder."""
     filming = validate(Filming, {"episodes": episodes, "seed": seed, "fps": fps}, "argument")
     if out is None:
         home = Path() if isinstance(team, Team) else Path(team).expanduser()

@@ -1,0 +1,56 @@
+"""What a release stored must open, whole, in every later one.
+
+If one of these fails, do not remake the fixture: raise the format version and convert on loading.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from small_runs import KINDS, last_state, snapshot
+from stored_behaviour import behaviour
+
+import covey
+from covey.formats import FORMAT_VERSION
+from covey.runs.folder import RunFolder
+from covey.runs.metrics import read_metrics
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+each_format = pytest.mark.parametrize(
+    "folder", [FIXTURES / f"format_{n + 1}" for n in range(FORMAT_VERSION)], ids=lambda p: p.name
+)
+
+
+@each_format
+def test_stored_policies_behave_as_they_did(folder):
+    expected = json.loads((folder / "behaviour.json").read_text())
+    assert expected.keys() > KINDS.keys()
+    for name, numbers in expected.items():
+        np.testing.assert_allclose(behaviour(folder / name), numbers, atol=1e-4, err_msg=name)
+
+
+@each_format
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_stored_run_is_evaluated_and_resumed_with_all_it_held(folder, kind, tmp_path):
+    run = shutil.copytree(folder / kind, tmp_path / kind)
+    rows, state, settings = read_metrics(run), last_state(run), RunFolder(run).stored_settings()
+    assert len(covey.evaluate(run, episodes=5, best=True).returns) == 5
+    # Ending the run where it stands loads the checkpoint and writes it back.
+    covey.resume(run, running_steps=int(rows["step"][-1]))
+    kept = {array.tobytes() for array in last_state(run).values()}
+    held = [name for name in state if name != "rows" and ".cursor." not in name]
+    assert not [name for name in held if state[name].tobytes() not in kept]
+    result = covey.resume(run, running_steps=settings["running_steps"])
+    assert result.steps >= settings["running_steps"]
+    assert result.settings.effective() | settings == result.settings.effective()
+    assert result.metrics["updates"][-1] > rows["updates"][-1]
+    for name, column in rows.items():
+        np.testing.assert_array_equal(result.metrics[name][: len(column)], column)
+
+
+def test_the_fixtures_hold_no_path():
+    for path, data in snapshot(FIXTURES).items():
+        if "format_" in str(path.relative_to(FIXTURES)):
+            assert not [top for top in (b"/tmp", b"/home", b"/work", b"/Users") if top in data]

@@ -1,0 +1,31 @@
+"""What a stored policy does, on inputs that depend on no library's random numbers."""
+
+import numpy as np
+
+import covey
+from covey.encoding import decode_observation
+from covey.spaces import Box
+
+
+def behaviour(source):
+    """Each agent's probabilities, or its Box actions, over four steps of one episode."""
+    team = covey.load_policy(source, greedy=True)
+    spec, design, numbers = team.spec, team.policy.design, []
+    agents = [team.agent(name) for name in spec.names]
+    for agent in agents:
+        agent.reset(0)
+    for step in range(4):
+        vector = np.sin(np.arange(spec.vector_size) + step)
+        image = spec.image_shape and np.cos(np.indices(spec.image_shape).sum(0) + step) ** 2
+        seen = [decode_observation(spec, i, vector, image) for i in range(spec.n_agents)]
+        said = (
+            [a.send(s) for a, s in zip(agents, seen, strict=True)] if design.message_bits else None
+        )
+        for agent, own in zip(agents, seen, strict=True):
+            if not isinstance(agent.action_space, Box):
+                # A greedy agent reports only its choice; its twin shows the numbers behind it.
+                twin = agent.seated(agent.name)
+                twin.greedy, twin._memory = False, agent._memory
+                numbers += twin.action_probabilities(own, None, said, step % 2).ravel().tolist()
+            numbers += np.ravel(agent.act(own, None, said)).tolist()
+    return np.round(numbers, 6).tolist()
