@@ -9,9 +9,10 @@ import jax
 import numpy as np
 
 from covey.encoding import decode_action, encode_mask, encode_observation
-from covey.errors import TaskError
+from covey.errors import TaskError, unknown
 from covey.policies import single
 from covey.policies.policy import Policy
+from covey.policies.scripted import mask_of
 from covey.policies.seeds import private_generator, shared_signal
 from covey.spaces import ActionSpace, Composite
 
@@ -63,10 +64,12 @@ class Agent:
 
     def situation(self, observation: Any, action_mask: Any, signal: int) -> single.Situation:
         design, spec = self.design, self.design.spec
-        if isinstance(observation, Mapping):
-            action_mask = observation.get("action_mask") if action_mask is None else action_mask
-            if not isinstance(spec.agents[self.index].observation_space, Composite):
-                observation = observation.get("observation", observation)
+        action_mask = mask_of(observation, action_mask)
+        plain = not isinstance(spec.agents[self.index].observation_space, Composite)
+        if plain and isinstance(observation, Mapping):
+            observation = observation.get("observation", observation)
+        if design.signal_size and signal not in range(design.signal_size):
+            raise TaskError(f"the signal runs from 0 to {design.signal_size - 1}, not {signal!r}")
         try:
             vector, image = encode_observation(spec, self.index, observation)
             mask = encode_mask(spec, self.index, action_mask)
@@ -102,7 +105,9 @@ class Agent:
             if messages is not None:
                 raise TaskError(f"{self.name} was trained without messages, so it takes none")
             return None
-        if isinstance(messages, Mapping) and messages.keys() <= set(names):
+        if isinstance(messages, Mapping):
+            for stranger in messages.keys() - set(names):
+                raise unknown("sender", stranger, names)
             messages = [messages.get(name, np.zeros(bits)) for name in names]
         shapes = [] if messages is None else [np.shape(message) for message in messages]
         if shapes != [(bits,)] * len(names) or not np.isin(np.asarray(messages), (0, 1)).all():
@@ -114,10 +119,13 @@ class Agent:
 
     def send(self, observation: Any) -> np.ndarray:
         """This step's message, as bits. Send before `act`; it leaves the memory alone."""
+        noise = self._generator.random(self.design.message_bits, np.float32)
+        return np.array(self._speak(observation, noise)[0])
+
+    def _speak(self, observation: Any, noise: np.ndarray) -> Any:
         if not self.design.message_bits:
             raise TaskError(f"{self.name} was trained without messages (coordination=message)")
-        noise = self._generator.random(self.design.message_bits, np.float32)
-        return np.array(self._send(self.situation(observation, None, 0), noise)[0])
+        return self._send(self.situation(observation, None, 0), noise)
 
     def act(
         self,
@@ -145,7 +153,7 @@ class Agent:
     def message_probabilities(self, observation: Any) -> np.ndarray:
         """Each bit's chance of being 1, at the present memory."""
         noise = np.zeros(self.design.message_bits, np.float32)
-        message, chances = self._send(self.situation(observation, None, 0), noise)
+        message, chances = self._speak(observation, noise)
         return np.asarray(message if self.greedy else chances, float)
 
     def action_probabilities(

@@ -44,10 +44,14 @@ class JointDistribution:
 
     def _parts(self, context: Context) -> list[list[np.ndarray]]:
         """For each agent, the unpadded probabilities of each part of its action."""
-        return [
-            [row[: part.n] for row, part in zip(np.atleast_2d(table), parts, strict=False)]
-            for table, parts in zip(self.given(context), self._choices, strict=True)
-        ]
+        agents = []
+        for name, table, parts in zip(self.agents, self.given(context), self._choices, strict=True):
+            rows, sizes = np.atleast_2d(table), [part.n for part in parts]
+            own = [row[:size] for row, size in zip(rows, sizes, strict=False)]
+            if list(map(len, own)) != sizes or any(abs(row.sum() - 1) > 1e-8 for row in own):
+                raise TaskError(f"{name}'s probabilities do not fit its actions, which are {sizes}")
+            agents.append(own)
+        return agents
 
     @cached_property
     def _choices(self) -> list[tuple]:

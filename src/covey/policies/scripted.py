@@ -1,6 +1,7 @@
 """Teammates that were not trained: the user's own rules, and random play."""
 
 import inspect
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,19 @@ from covey.errors import SettingsError, TaskError
 from covey.policies.seeds import private_generator
 from covey.spaces import ActionSpace, Box, from_gymnasium
 from covey.types import AgentSpec, TeamSpec
+
+
+def mask_of(observation: Any, action_mask: Any) -> Any:
+    """The given mask, or else the one that PettingZoo puts inside the observation."""
+    inside = action_mask is None and isinstance(observation, Mapping)
+    return observation.get("action_mask") if inside else action_mask
+
+
+def _takes(function: Callable, name: str) -> bool:
+    try:
+        return name in inspect.signature(function).parameters
+    except ValueError:  # built-ins such as int have no signature
+        return False
 
 
 class ScriptedAgent:
@@ -23,14 +37,16 @@ class ScriptedAgent:
                 f"{name} must be a loaded agent, a function of the observation, an object with "
                 f"an act method or covey.RandomAgent(), not {script!r:.60}"
             )
-        self._takes_mask = "action_mask" in inspect.signature(self._act).parameters
+        self._takes_mask = _takes(self._act, "action_mask")
 
     def reset(self, seed: int | None = None) -> None:
         if reset := getattr(self.script, "reset", None):
-            reset(**({"seed": seed} if "seed" in inspect.signature(reset).parameters else {}))
+            reset(**({"seed": seed} if _takes(reset, "seed") else {}))
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
-        return self._act(observation, **({"action_mask": action_mask} if self._takes_mask else {}))
+        if self._takes_mask:
+            return self._act(observation, action_mask=mask_of(observation, action_mask))
+        return self._act(observation)
 
     def action_probabilities(self, observation: Any, action_mask: Any = None) -> np.ndarray:
         if not hasattr(self.script, "action_probabilities"):
@@ -38,7 +54,12 @@ class ScriptedAgent:
                 f"{self.name} is scripted, so its distribution is unknown; give it a method "
                 "action_probabilities(observation, action_mask)"
             )
-        return np.asarray(self.script.action_probabilities(observation, action_mask), float)
+        action_mask = mask_of(observation, action_mask)
+        table = np.array(self.script.action_probabilities(observation, action_mask), float, ndmin=1)
+        totals = table.sum(-1, keepdims=True)
+        if (table < 0).any() or not np.allclose(totals, 1, atol=1e-4):
+            raise TaskError(f"{self.name}'s probabilities must not be negative, and add up to 1")
+        return table / totals
 
 
 class RandomAgent:
@@ -63,7 +84,10 @@ class RandomAgent:
             self._generator = private_generator(seed, self.name)
 
     def action_probabilities(self, observation: Any, action_mask: Any = None) -> np.ndarray:
-        mask = encode_mask(self._spec, 0, action_mask)
+        try:
+            mask = encode_mask(self._spec, 0, mask_of(observation, action_mask))
+        except ValueError as error:
+            raise TaskError(f"{self.name}: {error}") from None
         if not mask.any(-1).all():
             raise TaskError(f"{self.name} has no legal action")
         return mask / mask.sum(-1, keepdims=True)
@@ -71,7 +95,7 @@ class RandomAgent:
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         if isinstance(self.action_space, Box):
             low, high = self.action_space.bounds()
-            bounded = np.isfinite(high - low)
+            bounded = np.maximum(-low, high) < np.finfo(np.float32).max  # which stands for none
             even = self._generator.uniform(np.where(bounded, low, 0), np.where(bounded, high, 1))
             normal = np.clip(self._generator.standard_normal(len(low)), low, high)
             return decode_action(self._spec, 0, np.where(bounded, even, normal))

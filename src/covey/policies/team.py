@@ -28,6 +28,7 @@ class Team:
     def __init__(self, agents: Mapping[str, Any], spec: TeamSpec | None = None) -> None:
         if not agents:
             raise SettingsError("a team needs at least one agent")
+        self._given = dict(agents)
         loaded = [agent for agent in agents.values() if isinstance(agent, Agent)]
         known = spec or (loaded[0].design.spec if loaded else None)
         self._spaces = {a.name: a.action_space for a in known.agents} if known else {}
@@ -37,11 +38,23 @@ class Team:
         languages = {(m.design.message_bits, m.design.spec.names) for m in self._talkers.values()}
         if len(languages) > 1:
             raise SettingsError("agents that use messages must agree on message_bits and the team")
+        for name, talker in self._talkers.items():
+            if name not in (heard := talker.design.spec.names):
+                raise SettingsError(
+                    f"{name} uses messages, so it must sit in a seat that it was trained to "
+                    f"hear: {', '.join(heard)}"
+                )
         self._step = 0
-        Team.reset(self, secrets.randbits(63))
+        # Scripts get this seed too, and many generators take no more than 31 bits.
+        Team.reset(self, secrets.randbits(31))
 
     def _seat(self, name: str, agent: Any) -> Member:
         member: Member
+        if isinstance(agent, Team):
+            raise SettingsError(
+                f"{name} was given a whole team; pick one agent, as in "
+                f"team.agent({agent.agents[0]!r})"
+            )
         if isinstance(agent, Agent):
             member = agent.seated(name)
         elif isinstance(agent, RandomAgent) or (isinstance(agent, str) and agent == "random"):
@@ -62,7 +75,7 @@ class Team:
         for seat in spec.agents:
             if agent := self._loaded.get(seat.name):
                 require_fit(agent.design.spec.agents[agent.index], seat)
-        return Team({name: self._members[name] for name in spec.names}, spec)
+        return Team({name: self._given[name] for name in spec.names}, spec)
 
     @property
     def agents(self) -> tuple[str, ...]:
@@ -124,6 +137,8 @@ class Team:
     ) -> JointDistribution:
         """What the team would do with these observations. It does not advance any memory."""
         acting = self._acting(observations, action_masks)
+        if not acting:
+            raise TaskError("a joint distribution needs at least one agent's observation")
         spec = TeamSpec(tuple(AgentSpec(name, Box((0,)), self._space(name)) for name in acting))
         if spec.action_kind == "box":
             raise TaskError("continuous actions have no joint distribution to enumerate")
