@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -91,9 +91,21 @@ def holds_another_run(cell: Cell) -> bool:
     return _stored_digest(cell.path) != digest(wanted) or NOT_STORED in json.dumps(wanted)
 
 
+def _shelf(cell: Cell, study: Path, settings_digest: str) -> Path:
+    return study / SUPERSEDED / f"{cell.path.relative_to(study)}-{settings_digest}"
+
+
+def earlier_run(cell: Cell, study: Path) -> Path | None:
+    """Where a run with the cell's settings is, in its place or on the shelf."""
+    shelved = _shelf(cell, study, digest(essentials(cell.settings.effective())))
+    for path in (cell.path, shelved):
+        if (path / CONFIG).exists() and not holds_another_run(replace(cell, path=path)):
+            return path
+    return None
+
+
 def make_room(cell: Cell, study: Path) -> bool:
     """Shelve a run with other settings, and bring back one with these. Says whether it shelved."""
-    shelf = study / SUPERSEDED / cell.path.relative_to(study)
 
     def move(source: Path, target: Path) -> None:
         folder = RunFolder(source)
@@ -106,23 +118,20 @@ def make_room(cell: Cell, study: Path) -> bool:
             folder.unlock()
 
     if changed := holds_another_run(cell):
-        target = shelf.with_name(f"{shelf.name}-{_stored_digest(cell.path)}")
+        target = _shelf(cell, study, _stored_digest(cell.path))
         move(cell.path, fresh_folder(target.parent, target.name) if target.exists() else target)
-    if not cell.path.exists() and shelf.parent.exists():
-        wanted = digest(essentials(cell.settings.effective()))
-        earlier = shelf.with_name(f"{shelf.name}-{wanted}")
-        if earlier.exists() and not holds_another_run(Cell("", "", earlier, cell.settings)):
-            move(earlier, cell.path)
+    if not cell.path.exists() and (earlier := earlier_run(cell, study)):
+        move(earlier, cell.path)
     return changed
 
 
-def write_manifest(study: Path, cells: Iterable[Cell], untuned: Iterable[str] = ()) -> None:
+def write_manifest(study: Path, cells: Iterable[Cell], problems: Iterable[str] = ()) -> None:
     """List the runs that are the study now. The report reads these and no others."""
     runs = [
         {"task": cell.task, "arm": cell.arm, "path": cell.path.relative_to(study).as_posix()}
         for cell in cells
     ]
-    manifest = {"format_version": FORMAT_VERSION, "runs": runs, "problems": list(untuned)}
+    manifest = {"format_version": FORMAT_VERSION, "runs": runs, "problems": list(problems)}
     write_text(study / MANIFEST, json.dumps(manifest, indent=1) + "\n")
 
 

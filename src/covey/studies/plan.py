@@ -133,6 +133,8 @@ def _axis(kind: str, given: Any, key: str | None) -> dict[str, dict[str, Any]]:
             if (label := task_name(name)) in entries:
                 raise SettingsError(f"the {kind} {label} is given twice")
             _refuse(layer or {}, {"algo", "task", "seed"} - {key}, f"{kind} {label}")
+            if key is None and not layer and {} in entries.values():
+                raise SettingsError(f"the variant {label} has the same settings as another: none")
             entries[label] = merge({key: name} if key else {}, layer or {})
     if not entries:
         raise SettingsError(f"the study has no {kind}s")

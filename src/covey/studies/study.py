@@ -19,8 +19,8 @@ from covey.studies.cells import (
     SUPERSEDED,
     Cell,
     digest,
+    earlier_run,
     essentials,
-    holds_another_run,
     make_room,
     seed_cells,
     status,
@@ -113,7 +113,8 @@ def _carry_out(
         return seed_cells(arm.task, arm.name, folder / arm.folder, settings, plan.seeds)
 
     def is_done(cell: Cell) -> bool:
-        return status(cell.path) in DONE and not holds_another_run(cell)
+        run = earlier_run(cell, folder)
+        return run is not None and status(run) in DONE
 
     if searches and not (folder / MANIFEST).exists():
         write_manifest(folder, [])
@@ -145,11 +146,10 @@ def _carry_out(
         tally = dispatcher.tally if dispatcher else Tally(len(missing), verbose)
         if missing and dispatcher is None:
             dispatcher = stack.enter_context(dispatching(missing, tally, **engine))
-        moved = sum(make_room(cell, folder) for cell in missing)
+        moved = sum(make_room(cell, folder) for cell in cells)
         write_manifest(folder, cells, problems)
         if moved:
             tally.say(f"Note: moved {moved:,} runs with other settings to {folder / SUPERSEDED}")
-        missing = [cell for cell in missing if status(cell.path) not in DONE]
         if len(missing) < len(cells):
             tally.say(f"{len(cells) - len(missing):,} of {len(cells):,} runs are already finished")
         if searches:

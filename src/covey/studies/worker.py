@@ -167,6 +167,8 @@ class Server:
         try:
             with self._starting:  # the first of several threads compiles for all
                 run = self._runner(cell, report).start(folder, self._task(cell))
+            # The study says how to go on, and the run's own advice may name a scratch folder.
+            run.display.say = lambda *_, **__: None  # type: ignore[method-assign]
             with run:
                 run.train(cell.settings.running_steps)
         finally:

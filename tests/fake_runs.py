@@ -1,0 +1,26 @@
+"""Finished run folders with chosen scores, written by Covey's own writers without training."""
+
+from covey.config.resolve import resolve
+from covey.runs.folder import RunFolder
+from covey.runs.metrics import MetricsLog
+
+
+def fake_run(path, curve, seed=0, algo="iac", task="games/climbing", pace=1.0, **given):
+    """`curve` holds the evaluations, 100 steps and `pace` seconds apart."""
+    settings = resolve({"algo": algo, "task": task, "seed": seed}, given).settings
+    folder = RunFolder.create(settings, path)
+    rows = [
+        {"step": 100 * n, "eval_return": float(value), "seconds": pace * n, "steps_per_second": 1.0}
+        for n, value in enumerate(curve, 1)
+    ]
+    MetricsLog(folder, settings, rows, "fake").close()
+    folder.write_record(
+        status="finished",
+        seed=seed,
+        steps=rows[-1]["step"],
+        seconds=rows[-1]["seconds"],
+        team_reward=settings.team_reward or "mean",
+        evaluation={"mean_return": curve[-1], "returns": [curve[-1] - 1, curve[-1] + 1]},
+    )
+    folder.unlock()
+    return path

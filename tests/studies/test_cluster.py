@@ -1,0 +1,116 @@
+"""A real Ray cluster of two nodes, on this machine's loopback."""
+
+import ipaddress
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from covey.errors import RunError
+from covey.studies.transfer import Mirror, unpack
+
+KITCHEN = """
+import json, os, time
+from covey.envs.registry import make_task
+
+def make():
+    return make_task("games/climbing")
+
+def watch(progress):
+    doomed = "DOOMED" in os.environ
+    seen = [progress.run_dir.name, progress.step, doomed, __file__, str(progress.run_dir)]
+    with open(os.environ["DIARY"], "a") as diary:
+        diary.write(json.dumps(seen) + "\\n")
+    while progress.step == 1200 and not os.path.exists(os.environ["DIARY"] + ".killed"):
+        if doomed:
+            open(os.environ["DIARY"] + ".halfway", "w").close()
+        time.sleep(0.1)
+"""
+
+DRIVER = """
+import json, os, pathlib, threading, time
+import covey, psutil, kitchen
+from covey.studies.cluster import PRIVATE_NODE, private_ray
+from ray.cluster_utils import Cluster
+from tiny_studies import STUDY, TINY
+
+study = STUDY | {"tasks": "python/kitchen:make", "seeds": 3}
+study["settings"] = TINY | {"checkpoint_seconds": 0}
+covey.study(study, out="local", workers=1)
+
+def kill_midway():
+    while not os.path.exists("diary.halfway"):
+        time.sleep(0.1)
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    sockets = [each for process in family for each in process.net_connections()]
+    facts = {
+        "listening": [each.laddr.ip for each in sockets if each.status == "LISTEN"],
+        "peers": [each.raddr.ip for each in sockets if each.raddr],
+        "commands": [" ".join(process.cmdline()[:3]) for process in family],
+    }
+    pathlib.Path("network.json").write_text(json.dumps(facts))
+    cluster.remove_node(second, allow_graceful=False)
+    pathlib.Path("diary.killed").touch()
+
+os.environ["DIARY"] = os.path.abspath("diary")
+with private_ray():
+    cluster = Cluster(enable_token_auth=False)
+    try:
+        quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
+        cluster.add_node(**PRIVATE_NODE, _system_config=quick)
+        os.environ["DOOMED"] = "1"
+        second = cluster.add_node(**PRIVATE_NODE)
+        del os.environ["DOOMED"]
+        threading.Thread(target=kill_midway, daemon=True).start()
+        covey.study(study, out="spread", ray=cluster.address, callbacks=kitchen.watch)
+    finally:
+        cluster.shutdown()
+"""
+
+
+def test_a_cluster_that_loses_a_node_gives_the_local_scores(tmp_path):
+    (tmp_path / "kitchen.py").write_text(KITCHEN)
+    (tmp_path / "driver.py").write_text(DRIVER)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run(
+        [sys.executable, "driver.py"], cwd=tmp_path, env=environment, timeout=300, check=True
+    )
+
+    for seed in range(3):
+        local, spread = (next(tmp_path.glob(f"{n}/*/iac/seed{seed}")) for n in ("local", "spread"))
+        for pattern in ("*", "checkpoints/*"):
+            assert {p.name for p in local.glob(pattern)} == {p.name for p in spread.glob(pattern)}
+        for name in ("metrics.csv", "config.yaml"):
+            assert (local / name).read_text() == (spread / name).read_text()
+        records = [json.loads((run / "run.json").read_text()) for run in (local, spread)]
+        assert records[0]["evaluation"] == records[1]["evaluation"]
+
+    diary = [json.loads(line) for line in (tmp_path / "diary").read_text().splitlines()]
+    assert not any(str(tmp_path) in path for entry in diary for path in entry[3:])
+    first_rows = {}
+    for _, step, doomed, _, folder in diary:
+        first_rows.setdefault(folder, (step, doomed))
+    # Three runs began, one of them on the lost node, and that one went on from its checkpoint.
+    assert sorted(first_rows.values()) == [(200, False), (200, False), (200, True), (1000, False)]
+
+    network = json.loads((tmp_path / "network.json").read_text())
+    assert network["listening"]
+    for address in network["listening"] + network["peers"]:
+        assert ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
+    assert not any("dashboard.py" in command for command in network["commands"])
+
+
+def test_a_mirror_carries_changes_and_removals(tmp_path):
+    here, there = tmp_path / "here", tmp_path / "there"
+    unpack({"run.json": b"1", "checkpoints/a": b"2", "same": b"3"}, here)
+    mirror = Mirror(here)
+    unpack(mirror.changes(), there)
+    unpack({"run.json": b"4", "checkpoints/a": None, "checkpoints/b": b"5"}, here)
+    changes = mirror.changes()
+    assert list(changes) == ["checkpoints/b", "run.json", "checkpoints/a"]
+    unpack(changes, there)
+    assert Mirror(there).changes() == {"checkpoints/b": b"5", "same": b"3", "run.json": b"4"}
+    with pytest.raises(RunError, match="not inside"):
+        unpack({"../outside": b""}, there)

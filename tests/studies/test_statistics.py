@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from rliable import library, metrics
+from scipy import stats
+
+from covey.studies import statistics
+
+RNG = np.random.default_rng(0)
+FIRST, SECOND = RNG.normal(0.6, 0.2, (7, 3)).round(1), RNG.normal(0.5, 0.2, (5, 3)).round(1)
+
+
+def test_the_interquartile_mean_and_its_interval_are_rliables():
+    np.random.seed(0)
+    value, interval = library.get_interval_estimates(
+        {"a": FIRST}, lambda scores: np.array([metrics.aggregate_iqm(scores)]), reps=2000
+    )
+    ours = statistics.interquartile_mean(list(FIRST.T))
+    assert ours.value == pytest.approx(value["a"][0])
+    assert ours[1:] == pytest.approx(interval["a"][:, 0], abs=0.012)
+
+
+def test_the_probability_of_improvement_and_its_interval_are_rliables():
+    np.random.seed(0)
+    value, interval = library.get_interval_estimates(
+        {"a": (FIRST, SECOND)}, metrics.probability_of_improvement, reps=800
+    )
+    ours = statistics.improvement(list(FIRST.T), list(SECOND.T))
+    assert ours.value == pytest.approx(value["a"])
+    assert ours[1:] == pytest.approx(interval["a"].ravel(), abs=0.03)
+
+
+def test_seeds_are_resampled_within_each_task():
+    assert statistics.interquartile_mean([np.zeros(6), np.ones(6)]) == (0.5, 0.5, 0.5)
+
+
+def test_the_band_is_students_interval():
+    mean, low, high = statistics.mean_band(FIRST)
+    expected = stats.t.interval(0.95, 6, FIRST.mean(0), stats.sem(FIRST))
+    np.testing.assert_allclose([mean, low, high], [FIRST.mean(0), *expected])
+
+
+def test_one_seed_has_no_interval():
+    assert np.isnan(statistics.mean_band(np.ones(1))[1:]).all()
+    assert np.isnan(statistics.interquartile_mean([np.ones(1), np.arange(3.0)])[1:]).all()
+
+
+def test_equal_arms_are_seldom_called_different_and_distant_ones_are():
+    def called_different(gap):
+        first, second = [rng.normal(gap, size=5)], [rng.normal(size=5)]
+        return statistics.differ(first, second, statistics.improvement(first, second))
+
+    rng = np.random.default_rng(1)
+    assert np.mean([called_different(0) for _ in range(400)]) <= 0.05
+    assert all(called_different(8) for _ in range(10))
