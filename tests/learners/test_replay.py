@@ -1,0 +1,63 @@
+import jax
+import numpy as np
+import pytest
+from probes import Treadmill, jit, kitchen_run, settings_for
+
+from covey.learners.replay import Replay
+from covey.maths.shards import Shards
+from covey.training.rollout import zeros
+from covey.types import Observation, Trajectory, View
+
+ENVS, HORIZON, AGENTS, CAPACITY = 6, 5, 2, 4
+
+
+def labelled(rollout):
+    """A rollout in which every number is 1000 * its environment + its slot on the timeline."""
+    label = 1000 * np.arange(ENVS) + HORIZON * rollout + np.arange(HORIZON + 1)[:, None]
+    each = np.repeat(label[..., None], AGENTS, -1).astype("f4")
+    views = View(Observation(each[..., None]), label % 7 == 0, label % 14 == 0)
+    return Trajectory(
+        views, each[:-1].astype("i4"), None, each[:-1], each[:-1, :, :1], each[0, ..., None]
+    )
+
+
+@pytest.mark.parametrize(("use_rnn", "length"), [(False, 1), (False, 7), (True, 5), (True, 8)])
+def test_sequences_stay_whole_and_in_order_as_the_ring_wraps(use_rnn, length):
+    sizes = {"parallels": ENVS, "horizon_size": HORIZON, "buffer_size": ENVS * HORIZON * CAPACITY}
+    settings = settings_for(
+        "iql", Treadmill(), use_rnn=use_rnn, sequence_length=length, batch_size=1502, **sizes
+    )
+    replay = Replay(settings, Shards())
+    add, sample = jit(replay.add), jit(replay.sample)
+    buffer = zeros(replay.shapes(labelled(0)))
+    for rollouts in range(1, 3 * CAPACITY):
+        buffer = add(buffer, labelled(rollouts - 1), rollouts - 1, 77 * (rollouts - 1))
+        assert replay.ready(rollouts) == (rollouts * HORIZON >= length)
+        if not replay.ready(rollouts):
+            continue
+        batch, played_at = jax.device_get(sample(buffer, jax.random.key(rollouts), rollouts))
+        label = batch.views.observation.vector[..., 0, 0].astype(int)
+        np.testing.assert_array_equal(label, label[0] + np.arange(length + 1)[:, None])
+        np.testing.assert_array_equal(batch.views.ended, label % 7 == 0)
+        for moves in (batch.actions, batch.log_probs, batch.rewards):
+            np.testing.assert_array_equal(moves[..., -1], label[:-1])
+        np.testing.assert_array_equal(played_at, label[0] % 1000 // HORIZON * 77)
+        if use_rnn:
+            np.testing.assert_array_equal(batch.memory[:, 0, 0], label[0])
+        # All that is still whole gets drawn, the newest step too, and nothing else does.
+        oldest = max(rollouts - CAPACITY + 1, 0) * HORIZON
+        starts = range(oldest, rollouts * HORIZON - length + 1, HORIZON if use_rnn else 1)
+        assert set(label[0]) == {1000 * env + start for env in range(ENVS) for start in starts}
+
+
+def test_replayed_fingerprints_are_those_of_collection_time():
+    trainer = kitchen_run("iql")
+    settings, (common, per_env) = trainer.settings, trainer.state
+    sample = jit(Replay(settings, Shards()).sample)
+    batch, played_at = jax.device_get(sample(per_env.learner, jax.random.key(0), common.rollouts))
+    assert len(set(played_at)) > 5
+    epsilon = np.interp(played_at, [0, settings.decay_step_greedy], [1, 0.05])
+    truth = np.stack([epsilon, played_at / settings.running_steps], axis=-1)
+    for fingerprints in batch.views.fingerprint[:-1]:
+        np.testing.assert_allclose(fingerprints, truth, atol=1e-6)
+    assert trainer.policy.progress == pytest.approx(trainer.steps / settings.running_steps)
