@@ -67,6 +67,8 @@ class EnvPool(ABC):
 
     spec: TeamSpec
     size: int
+    info_keys: tuple[str, ...] = ()
+    """The keys of `Outcome.info`, where they are known before the first step."""
 
     @abstractmethod
     def reset(self, seeds: Sequence[int]) -> Observation:

@@ -211,7 +211,8 @@ class PoolSteps:
         seeds = np.random.default_rng(seed).choice(2**31, pool.size, replace=False)
         self.first = pool.reset(seeds.tolist())
         no, rewards = np.zeros(pool.size, bool), np.zeros((pool.size, pool.spec.n_agents), "f4")
-        self._pending: Iterator = iter([(self.first, Outcome(rewards, no, no, {}))])
+        info = dict.fromkeys(pool.info_keys, rewards[:, 0])  # as later steps have, to compile once
+        self._pending: Iterator = iter([(self.first, Outcome(rewards, no, no, info))])
 
     def step(self, actions: np.ndarray) -> tuple[Observation, Outcome]:
         return next(self._pending, None) or self.pool.step(actions)

@@ -211,12 +211,26 @@ class XuanCe(Dialect):
         return self.env.render("rgb_array") if takes_mode else self.env.render()
 
 
-def speak(env: Any, package: str = "") -> Dialect:
-    """The dialect that fits `env`, which came straight from `package` if that is given."""
-    if package == "mpe2":
-        # Its wrappers only check the order of calls and the range of actions, both of which a
-        # pool ensures, and they slow every attribute that a step reads.
-        env = env.unwrapped
+def _without_checks(env: Any) -> Any:
+    """`env` without PettingZoo's outermost checks of the order of calls and the range of actions.
+
+    A pool ensures both, and these wrappers slow every attribute that a step reads.
+    """
+
+    def is_pettingzoos(wrapper: Any, *names: str) -> bool:
+        kind = type(wrapper)
+        return kind.__name__ in names and kind.__module__.startswith("pettingzoo.utils.")
+
+    inner = env.aec_env if is_pettingzoos(env, "aec_to_parallel_wrapper") else env
+    checks = "OrderEnforcingWrapper", "AssertOutOfBoundsWrapper", "ClipOutOfBoundsWrapper"
+    while is_pettingzoos(inner, *checks):
+        env = inner = inner.env
+    return env
+
+
+def speak(env: Any) -> Dialect:
+    """The dialect that fits `env`."""
+    env = _without_checks(env)
     if descends_from(env, "AECEnv"):
         from pettingzoo.utils.conversions import aec_to_parallel
 

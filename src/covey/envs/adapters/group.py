@@ -26,13 +26,16 @@ class GlobalGenerators:
             self.python, self.numpy = random.getstate(), _numpy.get_bit_generator()
         else:
             self.python, self.numpy = random.Random(seed).getstate(), np.random.MT19937(seed)
+        self.next_draw: int | None = None
 
     def install(self) -> None:
         random.setstate(self.python)
         _numpy.set_bit_generator(self.numpy)
 
     def keep(self) -> None:
-        self.python = random.getstate()
+        # Reading the state is slow, and one draw shows whether it has moved.
+        if random.getrandbits(64) != self.next_draw:
+            self.python, self.next_draw = random.getstate(), random.getrandbits(64)
 
 
 @contextlib.contextmanager
@@ -59,8 +62,7 @@ class Copy:
         if self.recipe.rebuilds:
             self.close()
         if self.dialect is None:
-            builder = self.recipe.builder
-            self.dialect = speak(builder(seed, self.render), builder.package)
+            self.dialect = speak(self.recipe.builder(seed, self.render))
             if tuple(map(str, self.dialect.agents)) != self.recipe.spec.names:
                 raise TaskError(f"its agents {self.dialect.agents} differ from the first copy's")
             self.writer = RowWriter(self.recipe, self.dialect, self.row)

@@ -22,6 +22,7 @@ class PythonPool(EnvPool):
         self._groups, self._rows, self._on_close = groups, rows, on_close
         self._columns = {name: rows[name] for name in rows.dtype.names or ()}
         self._observed = [self._columns.get(name) for name in Observation._fields]
+        self.info_keys = recipe.info_keys
         self._unseen_keys = set(recipe.info_keys)
         self._has_result = np.zeros(self.size, bool)
         self._started = self._stepped = self._closed = False

@@ -26,7 +26,7 @@ def survey(
     env: Any, builder: Builder, name: str, log_info: tuple[str, ...], timeout: float
 ) -> tuple[Recipe, list[str]]:
     """The recipe for `env`, which this closes, and what to tell the user about it."""
-    with contextlib.closing(speak(env, builder.package)) as dialect, callers_generators_kept():
+    with contextlib.closing(speak(env)) as dialect, callers_generators_kept():
         GlobalGenerators(0).install()
         agents = tuple(_agent_spec(dialect, agent) for agent in dialect.agents)
         observations, _ = dialect.reset(0)
