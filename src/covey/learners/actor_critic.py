@@ -11,7 +11,7 @@ import numpy as np
 from covey.errors import SettingsError
 from covey.learners import optimiser
 from covey.learners.base import Clock, Learned, Learner, Metrics, take, without_last_slot
-from covey.learners.critics import CRITICS, Context, Critic, Estimate, Estimator
+from covey.learners.critics import BACKGROUND, CRITICS, Context, Critic, Estimate, Estimator
 from covey.maths.distributions import Categorical, pick
 from covey.maths.noise import derive, uniform
 from covey.maths.schedules import learning_rate_factor
@@ -83,11 +83,13 @@ class ActorCritic(Learner):
     def _critic_inputs(self, learned: Learned, views: View, actions: Array) -> tuple[Inputs, ...]:
         history = learned.policy.inputs(views)
         joined = views.observation.state is None
-        central = replace(history, shared=self.central_state(learned, views), all_images=joined)
+        state = self.central_state(learned, views)
+        central = replace(history, shared=BACKGROUND * state, all_images=joined)
         if self.settings.critic_input == "state":
             central = replace(
                 central,
                 own=join(history.own[..., :0], learned.policy.identities()),
+                shared=state,
                 image=history.image if joined else None,
                 own_image=False,
             )

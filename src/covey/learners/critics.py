@@ -10,6 +10,10 @@ import numpy as np
 from covey.networks.network import Inputs
 from covey.types import Array
 
+BACKGROUND = 0.2
+"""Scales the state and the teammates' actions. At full size their many features drown out the
+agent's own, and a central critic learns far more slowly than an independent one."""
+
 
 class Context(NamedTuple):
     """What an estimator can read. Arrays are [time, env, agent, feature]."""
@@ -64,7 +68,7 @@ def with_joint_action(context: Context) -> Inputs:
 def with_teammates_actions(context: Context) -> Inputs:
     assert context.actions is not None
     agents, width = context.actions.shape[2:]
-    teammates = np.repeat(1 - np.eye(agents, dtype=np.float32), width, axis=1)
+    teammates = np.repeat(BACKGROUND * (1 - np.eye(agents, dtype=np.float32)), width, axis=1)
     return context.central.plus(own=jax.lax.collapse(context.actions, 2)[:, :, None] * teammates)
 
 
