@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+import secrets
 import subprocess
 import sys
 
@@ -56,7 +57,7 @@ def kill_midway():
 
 os.environ["DIARY"] = os.path.abspath("diary")
 with private_ray():
-    cluster = Cluster(enable_token_auth=False)
+    cluster = Cluster()
     try:
         quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
         cluster.add_node(**PRIVATE_NODE, _system_config=quick)
@@ -74,6 +75,7 @@ def test_a_cluster_that_loses_a_node_gives_the_local_scores(tmp_path):
     (tmp_path / "kitchen.py").write_text(KITCHEN)
     (tmp_path / "driver.py").write_text(DRIVER)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    environment["RAY_AUTH_TOKEN"] = secrets.token_hex()
     subprocess.run(
         [sys.executable, "driver.py"], cwd=tmp_path, env=environment, timeout=300, check=True
     )

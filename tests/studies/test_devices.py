@@ -14,9 +14,7 @@ import covey, jax, numpy as np
 
 algo, settings, found = sys.argv[1], json.loads(sys.argv[2]), {}
 for devices in (1, 4):
-    runner = covey.get_runner(
-        algo, "mpe/simple_spread_v3", out=f"run{devices}", devices=devices, verbose=False, **settings
-    )
+    runner = covey.get_runner(algo, "mpe/simple_spread_v3", devices=devices, **settings)
     with runner.start() as run:
         before = run.evaluation().mean_return
         run.trainer.advance(settings["running_steps"])

@@ -9,10 +9,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from fake_runs import fake_run
 
 import covey
 from covey.studies.cells import Cell, write_manifest
-from fake_runs import fake_run
 
 CLIMBING, SPREAD = "games/climbing", "mpe/simple_spread_v3"
 

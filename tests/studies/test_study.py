@@ -8,12 +8,12 @@ import time
 
 import psutil
 import pytest
+from tiny_studies import STUDY, TASK, TINY, metrics
 
 import covey
 from covey.cli import main
 from covey.config.files import dump_yaml, read_yaml
 from covey.studies import dispatch, pool
-from tiny_studies import STUDY, TASK, TINY, metrics
 
 QUIET = {"workers": 1, "verbose": False}
 

@@ -170,6 +170,7 @@ class Server:
             # The study says how to go on, and the run's own advice may name a scratch folder.
             run.display.say = lambda *_, **__: None  # type: ignore[method-assign]
             with run:
+                folder.write_settings(cell.settings)  # as given, not quietened
                 run.train(cell.settings.running_steps)
         finally:
             folder.unlock()
