@@ -378,15 +378,17 @@ def kitchen_run(algo):
     if algorithm.clipped:
         given |= {"n_epochs": 2, "n_minibatch": 3}  # which does not divide the 32 environments
     if algorithm.q_critic:
-        given |= {"td_lambda": 0.5, "start_greedy": 0.5, "gamma": 0.3, "ent_coef": 0.3}
+        given |= {"td_lambda": 0.5, "start_greedy": 0.5, "gamma": 0.1, "ent_coef": 0.5}
         given |= {"learning_rate": 0.005, "learning_rate_critic": 0.02}
     if algo == "iql":
-        given |= {"fingerprint": True, "importance_sampling": True, "decay_step_greedy": 18_000}
-        given |= {"gamma": 0.5}
+        given |= {"fingerprint": True, "importance_sampling": True}
     if algo == "vdn":
         given |= {"replay": False, "td_lambda": 0.5, "n_minibatch": 3}
-    replays = algo in ("iql", "qmix")
-    return train(algo, Kitchen(), 20_000 if replays else 50_000, **given)
+    steps = 100_000 if algorithm.q_critic else 60_000
+    if algo in ("iql", "qmix"):
+        given |= {"gamma": 0.3, "learning_rate": 0.02, "decay_step_greedy": 18_000}
+        steps = 20_000
+    return train(algo, Kitchen(), steps, **given)
 
 
 @cache
