@@ -147,7 +147,7 @@ class Runner:
         settings = self.settings
         alike = Path(settings.log_dir).expanduser().glob(f"{run_prefix(settings)}*/{LAST_POLICY}")
         newest = max(alike, key=lambda path: path.stat().st_mtime, default=None)
-        given = model_path and configs.find_model(Path(model_path))
+        given = configs.find_model(Path(model_path)) if model_path else None
         if not (path := given or self._last_run or (newest and newest.parent)):
             raise RunError(f"{settings.log_dir} has no run of {settings.algo} on {settings.task}")
         evaluation = evaluate(

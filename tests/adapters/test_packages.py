@@ -139,3 +139,17 @@ def test_jaxmarl_smax():
 def test_wrong_jaxmarl_names(source, options, message):
     with pytest.raises(SettingsError, match=message):
         adapt(f"jaxmarl/{source}", options, name="jaxmarl")
+
+
+def test_a_factory_loses_its_checking_wrappers_but_actions_are_still_clipped():
+    from mpe2 import simple_spread_v4
+
+    def factory():
+        return simple_spread_v4.parallel_env(continuous_actions=True)
+
+    original, actions = factory(), np.array([[[0, 9, 0, 0, -4]] * 3], np.float32)
+    original.reset(seed=5)
+    expected = original.step(dict(zip(original.agents, actions[0], strict=True)))[0]
+    with adapt(factory, {}, name="spread", env_workers=0).open(1) as pool:
+        pool.reset([5])
+        np.testing.assert_array_equal(pool.step(actions)[0].vector[0], list(expected.values()))

@@ -109,7 +109,7 @@ class Agents:
         if not isinstance(envs, Environments):
             raise SettingsError(f"envs must come from covey.make_envs, but is {envs!r:.60}")
         self.config, self.train_envs, values = config, envs, _values(config)
-        job = {"algo": self.algo, "task": envs.name, "env_args": envs.env_args}
+        job: dict[str, Any] = {"algo": self.algo, "task": envs.name, "env_args": envs.env_args}
         job |= {"parallels": envs.num_envs} if envs.num_envs else {}
         self.model_dir_load = str(values.pop("model_dir", None) or "models")
         resolved = settle({}, values, job, xuance=True)

@@ -7,6 +7,7 @@ from types import CodeType
 from typing import Any
 
 from covey.config.tasks import BUILT_IN_FAMILIES, CLASS_KEY, REGISTRY_ENV, task_options
+from covey.envs.adapters import OUTSIDE_FAMILIES
 from covey.envs.adapters.sources import takes_config
 from covey.envs.registry import make_task, task_name
 from covey.errors import SettingsError
@@ -80,7 +81,7 @@ def find_target(config: Mapping[str, Any], source: Any) -> Target:
     if family := config.get("env_name"):
         own = f"{family}/{config.get('env_id') or str(name or '/default').partition('/')[2]}"
         # XuanCe's `env` argument only finds the file, so it need not be a family.
-        known = (*BUILT_IN_FAMILIES, *REGISTRY_ENV, "pettingzoo", "gymnasium", "jaxmarl", "python")
+        known = (*BUILT_IN_FAMILIES, *REGISTRY_ENV, *OUTSIDE_FAMILIES)
         if not name or (family in REGISTRY_ENV and name.partition("/")[0] not in known):
             name = own
         if not (name.startswith("smax/") and str(family).lower() in STARCRAFT):

@@ -225,7 +225,7 @@ def _without_checks(env: Any) -> Any:
     checks = "OrderEnforcingWrapper", "AssertOutOfBoundsWrapper", "ClipOutOfBoundsWrapper"
     while is_pettingzoos(inner, *checks):
         env = inner = inner.env
-    return env
+    return env.env if is_pettingzoos(env, "parallel_to_aec_wrapper") else env
 
 
 def speak(env: Any) -> Dialect:

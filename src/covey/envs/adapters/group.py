@@ -13,7 +13,7 @@ from covey.envs.adapters.guard import EXTRA_BUILD_SECONDS, Guard
 from covey.envs.adapters.recipe import Recipe
 from covey.envs.adapters.rows import RowWriter, fields
 from covey.errors import TaskError
-from covey.spaces import Discrete
+from covey.spaces import Box, Discrete
 
 _numpy: Any = np.random  # its stubs lack the two functions used here
 
@@ -55,6 +55,7 @@ class Copy:
         self.dialect: Dialect | None = None
         spaces = [agent.action_space for agent in recipe.spec.agents]
         self.plain_actions = all(isinstance(s, Discrete) and s.start == 0 for s in spaces)
+        self.bounds = {i: s.bounds() for i, s in enumerate(spaces) if isinstance(s, Box)}
         self.generators = GlobalGenerators()
 
     def build(self, seed: int) -> None:
@@ -98,6 +99,8 @@ class Copy:
         everyone = len(self.alive) == spec.n_agents
         if not everyone and not dialect.agents_leave:  # it expects something from the dead too
             actions[~row["alive"]] = 0
+        for index, (low, high) in self.bounds.items():  # scripted agents may overshoot
+            actions[index, : len(low)] = actions[index, : len(low)].clip(low, high)
         if self.plain_actions:
             values = actions.tolist()
         else:
