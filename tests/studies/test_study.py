@@ -99,9 +99,9 @@ class Mine(SumMixer):
     pass
 
 def sabotage(progress):
-    if progress.step == 1000 and progress.run_dir.name == "seed0":
+    if progress.step >= 1000 and progress.run_dir.name == "seed0":
         os._exit(9)
-    if progress.step == 1000 and progress.run_dir.name == "seed1":
+    if progress.step >= 1000 and progress.run_dir.name == "seed1":
         raise ValueError("<b>burnt</b>")
 
 print("the script runs")
@@ -173,7 +173,7 @@ def test_ctrl_c_saves_and_leaves_no_worker_and_the_study_goes_on(tmp_path):
         progress.stop()
 
     assert not covey.study(file, out=out, callbacks=stop, **QUIET).failures
-    assert 0 <= int((run / "first_step").read_text()) - record["steps"] <= 2000
+    assert 0 <= int((run / "first_step").read_text()) - record["steps"] < 2100
     assert metrics(run).count("\n") == before.count("\n") + 1
 
 

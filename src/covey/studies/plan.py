@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from covey.config.resolve import merge, resolve
-from covey.config.settings import Settings
+from covey.config.settings import Lower, Settings
 from covey.config.validation import Count, Model, Number, validate
 from covey.envs.registry import task_name
 from covey.errors import SettingsError, unknown
@@ -44,8 +44,8 @@ class Tune(Model):
     ranges: dict[str, Any] = Field(min_length=1)
     seeds: Count = Field(1, ge=1)
     settings: Layer = Field(default_factory=dict)
-    metric: Literal["return", "win_rate"] = "return"
-    score: Literal["final", "curve"] = "final"
+    metric: Annotated[Literal["return", "win_rate"], Lower] = "return"
+    score: Annotated[Literal["final", "curve"], Lower] = "final"
     prune: bool = True
 
 
@@ -103,6 +103,8 @@ def read_seeds(seeds: Any, first: int = 0) -> list[int]:
     def whole(value: Any) -> bool:
         return hasattr(value, "__index__") and not isinstance(value, bool)
 
+    if isinstance(seeds, str) and seeds.isdecimal():
+        seeds = int(seeds[:20])
     if whole(seeds):
         seeds = range(first, first + min(seeds, MOST_RUNS + 1))
     elif not isinstance(seeds, list | tuple | range):

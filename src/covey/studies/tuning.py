@@ -150,7 +150,7 @@ class Search:
             if status(cell.path) in DONE:
                 tally.skip(1)
             else:
-                dispatcher.train([cell], (lambda _: False) if scores else judge)
+                dispatcher.train([cell], None if scores else judge)
             if (state := status(cell.path)) != "finished":
                 tally.skip(len(seeds) - len(scores) - 1)
                 self._study.tell(trial, state=states.PRUNED if state in DONE else states.FAIL)
