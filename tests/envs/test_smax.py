@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import chisquare, kstest
 
 from covey.config.tasks.smax import options
-from covey.envs.batch import CompiledPool
+from covey.envs.batch import CompiledPool, advance
 from covey.envs.smax import chance, make
 from covey.envs.smax.units import EAST, NORTH, SOUTH, STOP, TICK, TICKS_A_STEP, UNIT_TYPES, WEST
 from covey.errors import SettingsError
@@ -144,6 +144,18 @@ def test_the_program_does_not_grow_with_the_units():
         return jax.jit(run).lower(jax.random.split(KEY), actions).as_text().count("\n")
 
     assert lines("27m_vs_30m") < 1.1 * lines("5m_vs_6m")
+
+
+def test_a_batch_can_be_split_over_devices():
+    env = make(options("5m_vs_6m", {}))
+
+    def run(keys, actions):
+        return advance(env, env.reset_batch(keys), actions[:, 0] == 0, actions, keys)[1].vector
+
+    mesh, rows = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("device",)), jax.P("device")
+    split = jax.shard_map(run, mesh=mesh, in_specs=rows, out_specs=rows)
+    inputs = jax.random.split(KEY, 3), np.arange(15, dtype=np.int32).reshape(3, 5) % 4
+    np.testing.assert_allclose(jax.jit(split)(*inputs), jax.jit(run)(*inputs), atol=1e-5)
 
 
 def test_the_picture_shows_the_living_where_they_stand():

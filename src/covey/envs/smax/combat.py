@@ -25,13 +25,14 @@ _NOTHING = -1000.0  # as a radius, a reach or an index, it touches and matches n
 
 def deploy(roster: Roster, chance_x: Array, chance_y: Array) -> Battle:
     """New battles, from two uniform numbers for each unit."""
-    health = jnp.broadcast_to(roster.stats.health, chance_x.shape)
+    each = jnp.ones_like(chance_x)  # unlike a broadcast, this varies by device under shard_map
+    health = each * roster.stats.health
 
     def scatter() -> tuple[Array, ...]:
         centre_x = jnp.where(roster.is_ally, MAP_SIZE / 4, MAP_SIZE * 3 / 4)
         x = centre_x + START_SPREAD * (2 * chance_x - 1)
         y = MAP_SIZE / 2 + START_SPREAD * (2 * chance_y - 1)
-        return tuple(map(pad_to_groups, (x, y, roster.stats.radius, health)))
+        return tuple(map(pad_to_groups, (x, y, each * roster.stats.radius, health)))
 
     x, y = (along[: roster.size] for along in _push_apart(*stored(scatter, chance_x)))
     return Battle(
