@@ -10,9 +10,10 @@ from scipy.stats import chisquare, kstest
 
 from covey.config.tasks.smax import options
 from covey.envs.batch import CompiledPool, advance
-from covey.envs.smax import chance, make
+from covey.envs.smax import make
 from covey.envs.smax.units import EAST, NORTH, SOUTH, STOP, TICK, TICKS_A_STEP, UNIT_TYPES, WEST
 from covey.errors import SettingsError
+from covey.maths.noise import uniform
 
 KEY = jax.random.key(0)
 
@@ -126,7 +127,7 @@ def test_cooldowns_and_the_enemys_moves_are_drawn_evenly():
 
 
 def test_random_numbers_are_independent_even_for_consecutive_seeds():
-    draws = np.asarray(chance.uniform(jax.vmap(jax.random.key)(np.arange(20_000)), 9))
+    draws = np.asarray(uniform(jax.vmap(jax.random.key)(np.arange(20_000)), 9))
     assert draws.min() >= 0 and draws.max() < 1
     for first, second in ((draws[:-1:2], draws[1::2]), (draws[:, ::2], draws[:, 1::2])):
         cells, *_ = np.histogram2d(first.ravel(), second.ravel(), 16, [[0, 1], [0, 1]])

@@ -1,22 +1,20 @@
 """SMAX behind the environment interface."""
 
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from covey.config.tasks.smax import Options
-from covey.envs.base import Env
-from covey.envs.smax import chance, combat, enemy, observations
+from covey.envs.batch import BatchEnv
+from covey.envs.smax import combat, enemy, observations
 from covey.envs.smax.units import FIRST_ATTACK, STOP, Battle, Roster
+from covey.maths.noise import uniform
 from covey.spaces import Box, Discrete
 from covey.types import AgentSpec, Array, Observation, Outcome, TeamSpec
 
 
-class Smax(Env):
-    """The rules are written for a batch, and one battle is a batch of one."""
-
+class Smax(BatchEnv):
     def __init__(self, options: Options) -> None:
         self.options = options
         self.roster = roster = Roster(options.allies, options.enemies)
@@ -35,11 +33,11 @@ class Smax(Env):
         )
 
     def reset_batch(self, keys: Array) -> Battle:
-        draws = chance.uniform(keys, 2 * self.roster.size)
+        draws = uniform(keys, 2 * self.roster.size)
         return _transpose(combat.deploy(self.roster, *jnp.split(draws, 2)))
 
     def step_batch(self, states: Battle, actions: Array, keys: Array) -> tuple[Battle, Outcome]:
-        draws = chance.uniform(keys, self.roster.size + self.roster.n_enemies)
+        draws = uniform(keys, self.roster.size + self.roster.n_enemies)
         return self.play(states, actions, *jnp.split(draws, [self.roster.size]))
 
     def play(
@@ -60,15 +58,6 @@ class Smax(Env):
 
     def observe_batch(self, states: Battle) -> Observation:
         return observations.observe(self.roster, self.options, _transpose(states))
-
-    def reset(self, key: Array) -> Battle:
-        return _for_one(self.reset_batch, key)
-
-    def step(self, state: Battle, actions: Array, key: Array) -> tuple[Battle, Outcome]:
-        return _for_one(self.step_batch, state, actions, key)
-
-    def observe(self, state: Battle) -> Observation:
-        return _for_one(self.observe_batch, state)
 
     def render(self, state: Battle) -> np.ndarray:
         from covey.envs.smax.picture import draw  # Pillow is only needed here
@@ -93,8 +82,3 @@ class Smax(Env):
 
 def _transpose(battle: Battle) -> Battle:
     return jax.tree.map(jnp.transpose, battle)
-
-
-def _for_one(batch_function: Any, *arguments: Any) -> Any:
-    batch_of_one = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], arguments)
-    return jax.tree.map(lambda leaf: leaf[0], batch_function(*batch_of_one))
