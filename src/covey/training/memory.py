@@ -61,10 +61,10 @@ def least_bytes(settings: Settings, spec: TeamSpec) -> int:
     """
     design = Design.of(settings, spec)
     parameters, values = _network_size(design.architecture, spec.vector_size)
-    parameters *= design.sharing.n_sets
     if settings.algorithm.actor_critic and isinstance(settings.algorithm.part, str):
         critic = replace(architecture(settings, settings.critic_hidden_size), memory_size=0)
         parameters += _network_size(critic, spec.vector_size)[0]
+    parameters *= design.sharing.n_sets
     image = math.prod(spec.image_shape or (0,))
     slot = spec.n_agents * (spec.vector_size + image + 8)  # at least a byte for each number
     rollout = settings.parallels * settings.horizon_size
@@ -72,7 +72,7 @@ def least_bytes(settings: Settings, spec: TeamSpec) -> int:
         kept, batch = settings.buffer_size, settings.batch_size * (settings.sequence_length or 1)
     else:
         kept, batch = 0, rollout // settings.n_minibatch
-    # Weights and the optimiser's moments, twice while saving, and the gradients.
-    copies = 2 * (3 if settings.optimizer == "adam" else 2) + 1
+    # Weights and the optimiser's moments, twice while saving, the gradients, and their flat copy.
+    copies = 2 * (3 if settings.optimizer == "adam" else 2) + 2
     floats = copies * parameters + batch * spec.n_agents * values
     return 4 * floats + slot * (rollout + 2 * kept)
