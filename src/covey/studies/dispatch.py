@@ -111,7 +111,7 @@ class Dispatcher:
                 return Train(cells, None, None)
             policy = _start_policy(cells[0])
             files = [Mirror(cell.path).changes() for cell in cells]
-            return Train(cells, files, policy and policy.read_bytes())
+            return Train(cells, files, policy.read_bytes() if policy else None)
 
         with contextlib.ExitStack() as locks:
             for cell in cells:

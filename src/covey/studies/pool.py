@@ -43,7 +43,8 @@ class Process:
 
     def __init__(self, setup: Setup, own_disk: bool = False) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="covey-") if own_disk else None
-        self._setup: Setup | None = replace(setup, scratch=self._scratch and self._scratch.name)
+        scratch = self._scratch.name if self._scratch else None
+        self._setup: Setup | None = replace(setup, scratch=scratch)
         self._worker = Worker("covey.studies.worker")
         self._busy = threading.Lock()
 

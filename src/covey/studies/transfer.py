@@ -20,7 +20,7 @@ class Mirror:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._seen: dict[str, tuple[int, ...]] = {}
+        self._seen: dict[str, tuple[int, int, int]] = {}
 
     def changes(self) -> Files:
         now = {}
