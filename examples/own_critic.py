@@ -21,7 +21,7 @@ def advantage(q, v):
 
 critic = covey.Critic(
     estimators=(
-        covey.Estimator("each_q", with_teammates_actions),
+        covey.Estimator("q", with_teammates_actions),
         covey.Estimator("v", lambda context: context.central),
     ),
     advantage=advantage,

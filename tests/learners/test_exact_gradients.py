@@ -45,8 +45,8 @@ def perfect_outputs(episodes, estimator, inputs):
         known = np.concatenate([known, per_agent(np.asarray(inputs.shared), 2)], axis=-1)
     known = known[1:]
     # The padding and the terminal slot get values that must never be used.
-    outputs = np.full((4, *actions.shape[1:], 4 if estimator.kind == "each_q" else 1), 50, "f4")
-    if estimator.kind != "each_q":
+    outputs = np.full((4, *actions.shape[1:], 4 if estimator.kind == "q" else 1), 50, "f4")
+    if estimator.kind != "q":
         outputs[1:3, ..., 0] = episodes.exact_values(known)
         return outputs
     taken = episodes.exact_values(with_action(known, actions))

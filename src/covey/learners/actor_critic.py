@@ -1,7 +1,7 @@
 """The actor-critic learner: a policy, a critic, and the plain or the clipped objective."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +16,7 @@ from covey.maths.distributions import Categorical, pick
 from covey.maths.noise import derive, uniform
 from covey.maths.schedules import learning_rate_factor
 from covey.maths.statistics import Moments, Sums, mean_weights
-from covey.networks.network import Inputs, Network, join
+from covey.networks.network import Duelling, Inputs, Network, join
 from covey.policies.design import architecture
 from covey.policies.policy import Policy
 from covey.types import Array, Trajectory, View
@@ -61,12 +61,16 @@ class ActorCritic(Learner):
         shape = architecture(settings, settings.critic_hidden_size)
         if settings.critic_input == "state":
             shape = replace(shape, memory_size=0)
-        networks = []
+        networks: list[Network | Duelling] = []
         for estimator, inputs in zip(self.critic.estimators, all_inputs, strict=True):
-            outputs = design.spec.action_slots.shape[1] if estimator.kind == "each_q" else 1
-            # Random differences between actions would be taken for advantages.
-            gains = np.full(outputs, 1.0 if estimator.kind == "v" else 0.01)
-            networks.append(Network.create(rng, shape, design.sharing, inputs, gains))
+            create = partial(Network.create, rng, shape, design.sharing, inputs)
+            value = create(np.ones(1))
+            if estimator.kind == "q":
+                # Random differences between actions would be taken for advantages.
+                gains = np.full(design.spec.action_slots.shape[1], 0.01)
+                networks.append(Duelling(value, create(gains)))
+            else:
+                networks.append(value)
         coach = tuple(networks)
         lagging = settings.algorithm.q_critic and settings.sync_frequency > 1
         return learned._replace(
@@ -102,7 +106,7 @@ class ActorCritic(Learner):
 
     @staticmethod
     def _value(estimator: Estimator, outputs: Array, actions: Array) -> Array:
-        if estimator.kind == "each_q":
+        if estimator.kind == "q":
             return pick(jnp.moveaxis(outputs, -1, 0), actions)
         return outputs[..., 0]
 
@@ -135,7 +139,7 @@ class ActorCritic(Learner):
             outputs, left = learned.coach[index](*arguments)
             lagged = outputs if learned.target is None else learned.target[index](*arguments)[0]
             value = expected = self._value(estimator, outputs, actions)
-            if estimator.kind == "each_q":
+            if estimator.kind == "q":
                 assert isinstance(choices, Categorical)
                 expected = (choices.probs * jnp.moveaxis(outputs, -1, 0)).sum(0)
             bootstrap = restore(self._value(estimator, lagged, actions))
@@ -208,7 +212,7 @@ class ActorCritic(Learner):
         return means["actor_loss"] - settings.ent_coef * means["entropy"], means
 
     def critic_loss(
-        self, coach: tuple[Network, ...], batch: Batch, memories: tuple[Array, ...]
+        self, coach: tuple[Network | Duelling, ...], batch: Batch, memories: tuple[Array, ...]
     ) -> Array:
         total = jnp.float32(0)
         for index, estimator in enumerate(self.critic.estimators):

@@ -32,16 +32,16 @@ class Estimate(NamedTuple):
     value: Array
     """V, or Q of the actions taken."""
     expected: Array
-    """For an estimator of each action, its mean under the agent's policy. Otherwise `value`."""
+    """For Q, its mean under the agent's policy. Otherwise `value`."""
     returns: Array
     """The lambda-return that `value` is trained towards."""
 
 
 @dataclass(frozen=True)
 class Estimator:
-    """One network. `v` values the situation, `q` the actions it reads, `each_q` each own action."""
+    """`v` gives one value for the situation, and `q` one for each of the agent's own actions."""
 
-    kind: Literal["v", "q", "each_q"]
+    kind: Literal["v", "q"]
     inputs: Callable[[Context], Inputs]
 
 
@@ -60,11 +60,6 @@ def counterfactual_advantage(q: Estimate) -> Array:
     return q.value - q.expected
 
 
-def with_joint_action(context: Context) -> Inputs:
-    assert context.actions is not None
-    return context.central.plus(shared=jax.lax.collapse(context.actions, 2))
-
-
 def with_teammates_actions(context: Context) -> Inputs:
     assert context.actions is not None
     agents, width = context.actions.shape[2:]
@@ -73,12 +68,11 @@ def with_teammates_actions(context: Context) -> Inputs:
 
 
 _CENTRAL_V = Estimator("v", lambda context: context.central)
+_CENTRAL_Q = Estimator("q", with_teammates_actions)
 CRITICS = {
     "own_v": Critic((Estimator("v", lambda context: context.history),), generalised_advantage),
-    "own_q": Critic(
-        (Estimator("each_q", lambda context: context.history),), counterfactual_advantage
-    ),
+    "own_q": Critic((Estimator("q", lambda context: context.history),), counterfactual_advantage),
     "central_v": Critic((_CENTRAL_V,), generalised_advantage),
-    "qv": Critic((Estimator("q", with_joint_action), _CENTRAL_V), lambda q, v: q.value - v.value),
-    "coma": Critic((Estimator("each_q", with_teammates_actions),), counterfactual_advantage),
+    "qv": Critic((_CENTRAL_Q, _CENTRAL_V), lambda q, v: q.value - v.value),
+    "coma": Critic((_CENTRAL_Q,), counterfactual_advantage),
 }

@@ -8,6 +8,8 @@ import numpy as np
 from covey.types import Array
 
 LARGEST_STANDARD_SCORE = 10.0
+# Without it a rare flag is magnified until it drowns out every other input.
+INPUT_VARIANCE_FLOOR = 0.1
 
 
 class Sums(NamedTuple):
@@ -79,4 +81,5 @@ class Moments(NamedTuple):
         return standardised * self.scale + self.mean
 
     def as_input(self, values: Array) -> Array:
-        return jnp.clip(self.standardise(values), -LARGEST_STANDARD_SCORE, LARGEST_STANDARD_SCORE)
+        scores = (values - self.mean) / jnp.sqrt(self.variance + INPUT_VARIANCE_FLOOR)
+        return jnp.clip(scores, -LARGEST_STANDARD_SCORE, LARGEST_STANDARD_SCORE)

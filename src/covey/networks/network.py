@@ -178,3 +178,23 @@ class Network(eqx.Module):
             values, memories = outputs.reshape(time * rows, -1), outputs.reshape(*slots, -1) * keep
         values = layers.after[-1](through(layers.after[:-1], values), shared)
         return values.reshape(*slots, -1), memories
+
+
+class Duelling(eqx.Module):
+    """A value for each action: one network's value of the situation, plus another's differences.
+
+    Actions differ by far less than situations do, and a single network spends itself on the latter.
+    """
+
+    situation: Network
+    differences: Network
+
+    def empty_memory(self, environments: int) -> np.ndarray:
+        return np.tile(self.situation.empty_memory(environments), 2)
+
+    def __call__(self, inputs: Inputs, memory: Array, ended: Array) -> tuple[Array, Array]:
+        halves = jnp.split(memory, 2, axis=-1)
+        value, first = self.situation(inputs, halves[0], ended)
+        differences, second = self.differences(inputs, halves[1], ended)
+        centred = differences - differences.mean(-1, keepdims=True)
+        return value + centred, jnp.concatenate([first, second], -1)

@@ -1,6 +1,5 @@
 """SMAX behind the environment interface."""
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np
