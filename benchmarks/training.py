@@ -58,7 +58,7 @@ def equal(peer, scratch):
     for algo, task, settings, baseline, changes in EQUAL_WORK:
         theirs = peer.run(baseline, **changes)
         steps = int(2.5 * theirs["steps"])
-        # Only the closing evaluation, which comes after the last clock reading; the peer makes none.
+        # The only evaluation comes after the last clock reading, as the peer makes none.
         ours = train(
             scratch / baseline, algo, task, running_steps=steps, eval_interval=steps, **settings
         )

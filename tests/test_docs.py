@@ -7,11 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import xuance_configs
 
 from covey.cli import main
 from covey.config import listing, resolve
 from covey.config.algorithms import ALGORITHMS
-from covey.config.files import read_yaml
+from covey.config.files import dump_yaml, read_yaml
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -70,7 +71,7 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     shutil.copytree(ROOT / "examples", "examples")
     shutil.copy("examples/cleaners.py", ".")
-    shutil.copy("examples/xuance_style.yaml", "simple_spread_v3.yaml")
+    Path("simple_spread_v3.yaml").write_text(dump_yaml(xuance_configs.config("iac")))
     names = {"__name__": "__main__"}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         assert language in ("python", "console", "yaml", "text", "json", "bash")

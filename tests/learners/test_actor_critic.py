@@ -273,7 +273,8 @@ def test_every_critic_row_belongs_to_its_own_environment_and_time(algo, critic_i
     trajectory = seeing(trajectory, state=np.repeat(label, 19, -1))._replace(rewards=label[:-1])
     batch = jit(lambda: estimate(learner, learned, trajectory))()
     ((q,), (inputs,), _) = batch
-    np.testing.assert_array_equal(inputs.shared[..., :1], label[:-1])
+    scale = 1.0 if critic_input == "state" else 0.2
+    np.testing.assert_allclose(inputs.shared[..., :1], scale * label[:-1], rtol=1e-6)
     np.testing.assert_array_equal(q.returns, np.repeat(label[:-1], 3, -1))
 
 

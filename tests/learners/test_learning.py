@@ -81,9 +81,11 @@ PARTS = Errand(
     ("algo", "env", "sharing", "least"),
     [
         ("iac", BOXES, True, -0.2),
-        ("mappo", PARTS, False, 0.99),
+        ("mappo", BOXES, False, -0.2),
+        ("central_v", PARTS, True, 0.99),
+        ("ippo", PARTS, False, 0.99),
     ],
-    ids=["iac-box", "mappo-parts"],
+    ids=["iac-box", "mappo-box", "central_v-parts", "ippo-parts"],
 )
 def test_box_and_multi_discrete_actions_of_unequal_sizes_are_learned(algo, env, sharing, least):
     trainer = train(algo, env, 150_000, use_parameter_sharing=sharing, use_last_action=True)

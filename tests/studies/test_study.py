@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
 from tiny_studies import STUDY, TASK, TINY, metrics
@@ -13,6 +14,7 @@ from tiny_studies import STUDY, TASK, TINY, metrics
 import covey
 from covey.cli import main
 from covey.config.files import dump_yaml, read_yaml
+from covey.runs.metrics import read_metrics
 from covey.studies import dispatch, pool
 
 QUIET = {"workers": 1, "verbose": False}
@@ -44,22 +46,27 @@ def test_each_seed_is_an_ordinary_run(seeds, tmp_path, no_workers):
         covey.get_runner("iac", TASK, seeds=2, out=seeds.folder, gamma=0.5, **TINY).run()
 
 
-def test_on_a_gpu_seeds_share_one_process_and_one_compilation(seeds, tmp_path, monkeypatch):
+def test_on_a_gpu_seeds_are_vectorised_into_one_program(seeds, tmp_path, monkeypatch):
     def witness(progress):
-        import threading
+        from covey.training.lockstep import _vectorised
 
-        from covey.training.trainer import _executable
-
-        facts = [os.getpid(), _executable.cache_info().misses, threading.get_ident()]
+        facts = [os.getpid(), _vectorised.cache_info().misses]
         (progress.run_dir / "witness").write_text(json.dumps(facts))
+        if progress.run_dir.name == "seed2" and progress.step >= 1000:
+            progress.stop()  # the others must go on without it
 
     monkeypatch.setattr(pool, "_accelerators", lambda _: ("gpu", 1))
     result = covey.study(STUDY, seeds=[1, 2, 3], out=tmp_path, callbacks=witness, verbose=False)
-    assert list(map(metrics, result.run_dirs)) == list(map(metrics, seeds.run_dirs))
-    pids, compiled, threads = zip(
+    together = list(map(read_metrics, result.run_dirs))
+    assert [len(run["step"]) for run in together] == [10, 5, 10]
+    for ours, alone in zip(together, map(read_metrics, seeds.run_dirs), strict=True):
+        rows = len(ours["step"])
+        for name in ("step", "return", "critic_loss", "entropy"):  # sums round in another order
+            np.testing.assert_allclose(ours[name], alone[name][:rows], rtol=1e-4)
+    pids, compiled = zip(
         *(json.loads((run / "witness").read_text()) for run in result.run_dirs), strict=True
     )
-    assert (len(set(pids)), set(compiled), len(set(threads))) == (1, {1}, 3)
+    assert (len(set(pids)), set(compiled)) == (1, {1})
 
 
 def test_a_changed_cell_is_trained_again_and_its_old_run_is_kept(tmp_path, no_workers):
@@ -91,6 +98,7 @@ def test_actions_that_do_not_fit_are_refused_before_any_run(tmp_path):
 SCRIPT = """
 import os, pathlib, sys
 import covey
+from covey.runs.metrics import read_metrics
 from covey.envs.registry import make_task
 from covey.learners.mixers import SumMixer
 from tiny_studies import STUDY, TASK

@@ -67,7 +67,7 @@ def resolve(*layers: Mapping[str, Any], tuned: bool = True) -> Resolved:
     base = preset(algorithm.like or algorithm.name, str(given["task"])) if tuned else {}
     settings = validate(Settings, merge(base, given), "setting")
     _refuse_other_algorithms_settings(settings, given)
-    settings = _fit_preset(settings, given)
+    settings = _fit_preset(settings, base, given)
     settings = _complete(settings)
     _refuse_unsound(settings)
     idle = [name for name in given if not settings.applies(name)]
@@ -83,13 +83,16 @@ def _refuse_other_algorithms_settings(settings: Settings, given: Mapping[str, An
             raise SettingsError(f"{name} is not a setting of {settings.algo}; it is for {others}")
 
 
-def _fit_preset(settings: Settings, given: Mapping[str, Any]) -> Settings:
+def _fit_preset(settings: Settings, base: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
     """Move what the user left open out of the way of what they chose."""
     fitted: dict[str, Any] = {"n_minibatch": min(settings.n_minibatch, settings.parallels)}
     if settings.importance_sampling:
         fitted |= {"replay": True, "td_lambda": 0.0}
-    if settings.use_rnn:
-        fitted["sequence_length"] = None
+    if "decay_step_greedy" in base:
+        share = base["decay_step_greedy"] / base["running_steps"]
+        fitted["decay_step_greedy"] = max(round(share * settings.running_steps), 1)
+    if settings.sequence_length == 1 and settings.uses_replay:
+        fitted["td_lambda"] = 0.0
     fitted["buffer_size"] = max(settings.buffer_size, _smallest_buffer(settings))
     fitted["start_training"] = min(settings.start_training, settings.running_steps // 10)
     return settings.model_copy(update={k: v for k, v in fitted.items() if k not in given})
@@ -97,7 +100,7 @@ def _fit_preset(settings: Settings, given: Mapping[str, Any]) -> Settings:
 
 def _smallest_buffer(settings: Settings) -> int:
     horizon = settings.horizon_size
-    rollouts = -(-(settings.sequence_length or horizon) // horizon) + 1
+    rollouts = -(-(settings.sequence_length or max(horizon, 2)) // horizon) + 1
     return settings.parallels * horizon * rollouts
 
 
@@ -110,7 +113,7 @@ def _complete(settings: Settings) -> Settings:
         "eval_interval": max(steps // 10, 1),
         "decay_step_greedy": max(steps // 5, 1),
         "fingerprint_steps": steps,
-        "sequence_length": settings.horizon_size if long_sequences else 1,
+        "sequence_length": max(settings.horizon_size, 2) if long_sequences else 1,
     }
     unset = {name: value for name, value in derived.items() if getattr(settings, name) is None}
     return settings.model_copy(update=unset)

@@ -37,7 +37,8 @@ class GridEnv(BatchEnv):
         return environments_first(self._reset(keys))
 
     def step_batch(self, states: Any, actions: Array, keys: Array) -> tuple[Any, Outcome]:
-        return environments_first(self._step(*environments_last((states, actions)), keys))
+        states, actions = environments_last((states, actions))
+        return environments_first(self._step(states, actions, keys))
 
     def observe_batch(self, states: Any) -> Observation:
         return Observation(self._observe(environments_last(states)))

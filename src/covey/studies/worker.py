@@ -87,8 +87,18 @@ class Server:
             return self._check(request.cells)
         if len(request.cells) == 1:  # in the main thread, where a signal can save the run
             return [self._attempt(request, 0)]
+        from covey.training.lockstep import Lockstep
+
+        together = Lockstep(len(request.cells))
+
+        def attempt(index: int) -> str | None:
+            try:
+                return self._attempt(request, index, together)
+            finally:
+                together.leave()
+
         with ThreadPoolExecutor(len(request.cells)) as threads:
-            return list(threads.map(lambda i: self._attempt(request, i), range(len(request.cells))))
+            return list(threads.map(attempt, range(len(request.cells))))
 
     def _runner(self, cell: Cell, *callbacks: Any) -> Runner:
         quiet = Resolved(cell.settings.model_copy(update={"verbose": False}), ())
@@ -115,10 +125,10 @@ class Server:
             return TaskError(_describe(error))
         return None
 
-    def _attempt(self, request: Train, index: int) -> str | None:
+    def _attempt(self, request: Train, index: int, together: Any = None) -> str | None:
         try:
             with self._on_this_disk(request, index) as (cell, mirror):
-                self._train(cell, index, mirror)
+                self._train(cell, index, mirror, together)
         except Exception as error:
             self._built = None
             return _describe(error)
@@ -148,7 +158,7 @@ class Server:
             self.connection.send(update)
             return bool(self.connection.recv())
 
-    def _train(self, cell: Cell, index: int, mirror: Mirror | None) -> None:
+    def _train(self, cell: Cell, index: int, mirror: Mirror | None, together: Any) -> None:
         folder = RunFolder(cell.path)
         told_at, sent = -math.inf, folder.checkpoints()
 
@@ -170,6 +180,8 @@ class Server:
             # The study says how to go on, and the run's own advice may name a scratch folder.
             run.display.say = lambda *_, **__: None  # type: ignore[method-assign]
             with run:
+                if together is not None:
+                    together.join(run.trainer)
                 folder.write_settings(cell.settings)  # as given, not quietened
                 run.train(cell.settings.running_steps)
         finally:

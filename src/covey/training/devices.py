@@ -7,9 +7,9 @@ from typing import Any
 
 import jax
 import platformdirs
-import psutil
 
 from covey.config.settings import Settings
+from covey.cores import usable_cores
 from covey.learners import replay
 
 LARGEST_CACHE_BYTES = 2**30
@@ -25,11 +25,6 @@ CPU_OPTIONS: dict[str, Any] = {
 }
 # Each device has a core already, so splitting its operations over threads only adds waiting.
 SHARDED_CPU_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-
-
-def usable_cores() -> int:
-    affinity = getattr(psutil.Process(), "cpu_affinity", None)
-    return len(affinity()) if affinity else os.cpu_count() or 1
 
 
 @cache

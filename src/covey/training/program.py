@@ -142,7 +142,8 @@ class Program:
         faults = Faults(not_finite(trajectory.rewards), not_finite(observation), stuck, 0.0)
         return trajectory.played[..., 0].sum(dtype=jnp.float32), faults
 
-    def _train(self, state: State, numbers: Numbers, until: Array, last_rollout: Array) -> State:
+    def train(self, state: State, numbers: Numbers, until: Array, last_rollout: Array) -> State:
+        """Play and learn until either count is reached, or something goes wrong."""
         assert self.env is not None
         env, shards = self.env, Shards(len(self.devices))
 
@@ -183,7 +184,7 @@ class Program:
 
         For Python environments, `(state, numbers, memory, slots)`, which only learns.
         """
-        function: Any = self._learn_from_slots if self.env is None else self._train
+        function: Any = self._learn_from_slots if self.env is None else self.train
         if len(self.devices) > 1:
             whole = PartitionSpec()
             function = jax.shard_map(

@@ -119,8 +119,10 @@ class Trainer:
         else:
             arguments += (trajectory.memory, self.collector.slot_shapes(trajectory))
         shapes, structure = jax.tree.flatten(arguments)
-        self._run = _executable(self.program, structure, tuple(shapes))
-        self._require(needed + self._run.memory_analysis().temp_size_in_bytes * len(self.devices))
+        self.execute = _executable(self.program, structure, tuple(shapes))
+        self._require(
+            needed + self.execute.memory_analysis().temp_size_in_bytes * len(self.devices)
+        )
         self._place(State(common, PerEnv(cursor, zeros(kept), episodes)))
 
     def _check_info_keys(self, env: Env, cursor: Cursor) -> None:
@@ -177,7 +179,7 @@ class Trainer:
         last = min(first + most_rollouts, 2**31 - 1)
         while self.steps < until and self._rollouts < last:
             if self._pool is None:
-                self.state = self._run(self.state, numbers, np.int32(until), np.int32(last))
+                self.state = self.execute(self.state, numbers, np.int32(until), np.int32(last))
             else:
                 self._learn_from_pool(self._pool, numbers)
             common = self.state.common
@@ -189,7 +191,7 @@ class Trainer:
         common, per_env = self.state
         cursor, slots = self.collector.collect_slots(pool, common.learned.policy, per_env.cursor)
         state = State(common, per_env._replace(cursor=cursor))
-        self.state = self._run(state, numbers, per_env.cursor.memory, slots)
+        self.state = self.execute(state, numbers, per_env.cursor.memory, slots)
 
     def _check(self, faults: Faults, steps: int) -> None:
         where = f"in the rollout that ended at step {steps:,}"

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 import cloudpickle
 import numpy as np
 
+from covey.cores import usable_cores
 from covey.envs.adapters.crew import Crew, RemoteGroups
 from covey.envs.adapters.group import Group
 from covey.envs.adapters.pool import PythonPool
@@ -23,10 +24,6 @@ TRIAL_STEPS = 200
 TRIAL_SECONDS = 2.0
 SECONDS_PER_WORKER = 100e-6
 """Roughly what it costs, on each step, to wake one worker and collect its answer."""
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def best_worker_count(size: int, step_seconds: float, cores: int) -> int:
