@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from covey.config.stored import from_stored
 from covey.config.validation import Count, Model, validate
 from covey.envs.registry import Task, make_task, open_pool, task_name
 from covey.errors import SettingsError
@@ -53,17 +54,19 @@ def team_and_task(
     best: bool,
     greedy: bool | None,
 ) -> tuple[Team, Task]:
-    """With no `task`, the one that the team was trained on, with its options."""
+    """With no `task`, the one that the team was trained on. That one keeps the run's options."""
     source = as_team(source, best, greedy)
-    if task is None:
-        if not isinstance(source, TrainedTeam):
+    if not isinstance(source, TrainedTeam):
+        if task is None:
             raise SettingsError("name a task for this team, such as mpe/simple_spread_v3")
-        task, env_args = source.origin.task, {**source.origin.env_args, **(env_args or {})}
-    elif (
-        isinstance(source, TrainedTeam) and callable(task) and task_name(task) == source.origin.task
-    ):  # a script's own class, passed again
-        env_args = {**source.origin.env_args, **(env_args or {})}
-    return source, make_task(task, env_args)
+        return source, make_task(task, env_args)
+    origin = source.origin
+    task = origin.task if task is None else task
+    if task_name(task) != origin.task:
+        return source, make_task(task, env_args, env_timeout=origin.env_timeout)
+    options = {**from_stored(origin.env_args), **(env_args or {})}
+    workers, timeout = origin.env_workers, origin.env_timeout
+    return source, make_task(task, options, env_workers=workers, env_timeout=timeout)
 
 
 def evaluate(

@@ -26,3 +26,9 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> SettingsError:
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0)
     hint = f"; did you mean {by_lower_case[nearest[0]]!r}?" if nearest else "; there are none"
     return SettingsError(f"unknown {kind} {name!r}{hint}")
+
+
+def missing_extra(feature: str, extra: str) -> SettingsError:
+    return SettingsError(
+        f'{feature} needs the {extra} extra; in a clone of Covey, run: pip install ".[{extra}]"'
+    )

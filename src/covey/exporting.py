@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from covey.deploy import TeamSource, as_team
-from covey.errors import RunError, SettingsError
+from covey.errors import RunError, SettingsError, missing_extra
 from covey.formats import FORMAT_VERSION
 from covey.policies.design import Design
 from covey.policies.team import TrainedTeam
@@ -68,7 +68,7 @@ def export(
     Actor-critic policies sample and Q policies are greedy, unless `greedy` says otherwise.
     """
     if find_spec("jax2onnx") is None:
-        raise SettingsError("exporting needs jax2onnx: pip install 'covey[export]'")
+        raise missing_extra("exporting", "export")
     team, folder = as_team(team, best, greedy), Path(out).expanduser()
     if not isinstance(team, TrainedTeam):
         raise SettingsError("only a whole team from one run can be exported; export each run")

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -45,21 +45,13 @@ class Result:
     seconds: float
     evaluation: Evaluation
     """Of the last policy."""
+    policy: TrainedTeam = field(repr=False)
+    metrics: dict[str, np.ndarray] = field(repr=False)
+    """The curves, by name, with NaN where a row has no value."""
 
     @property
     def mean_return(self) -> float:
         return self.evaluation.mean_return
-
-    @cached_property
-    def metrics(self) -> dict[str, np.ndarray]:
-        """The curves, by name, with NaN where a row has no value."""
-        return read_metrics(self.run_dir)
-
-    @cached_property
-    def policy(self) -> TrainedTeam:
-        from covey.deploy import load_policy
-
-        return load_policy(self.run_dir)
 
     def __str__(self) -> str:
         return (
@@ -77,8 +69,11 @@ class Runner:
         source: Any = None,
         out: PathName | None = None,
         callbacks: Sequence[Callback] = (),
+        amend: Callable[[Mapping[str, Any]], Resolved] | None = None,
     ) -> None:
+        """`amend` resolves the settings again with some changed, so that schedules follow."""
         self.settings, self.notices = resolved
+        self._amend = amend or partial(resolve, self.settings.effective())
         self.source = self.settings.task if source is None else source
         self.out = None if out is None else Path(out).expanduser()
         self.callbacks = (callbacks,) if callable(callbacks) else tuple(callbacks)
@@ -95,14 +90,7 @@ class Runner:
         from covey.training.devices import start_jax
 
         start_jax()  # before the user's module can, with one device
-        settings = self.settings
-        return make_task(
-            self.source,
-            settings.env_args,
-            log_info=settings.log_info,
-            env_workers=settings.env_workers,
-            env_timeout=settings.env_timeout,
-        )
+        return make_task(self.source, self.settings.env_args, **self.settings.adapter())
 
     def start(self, folder: RunFolder | None = None, task: Task | None = None) -> Run:
         """Build and compile the run, to be trained and closed by the caller."""
@@ -124,7 +112,8 @@ class Runner:
         if mode not in MODES:
             raise unknown("mode", mode, MODES)
         model_path = options.pop("model_path", None) if mode == "test" else None
-        kept, self.settings = self.settings, configs.for_run(self.settings, mode, options)
+        kept, changes = self.settings, configs.run_changes(mode, options)
+        self.settings = self._amend(changes).settings if changes else kept
         try:
             return self._test(model_path) if mode == "test" else self._train(None)
         finally:
@@ -134,8 +123,9 @@ class Runner:
         with self.start(folder) as run:
             self._last_run = run.folder.path
             run.train(self.settings.running_steps)
+            path, scored = run.folder.path, run.evaluation()
             result = Result(
-                run.folder.path, self.settings, run.steps, run.seconds, run.evaluation()
+                path, self.settings, run.steps, run.seconds, scored, run.team(), read_metrics(path)
             )
         if self.settings.verbose:
             print(result)
@@ -150,15 +140,16 @@ class Runner:
         given = configs.find_model(Path(model_path)) if model_path else None
         if not (path := given or self._last_run or (newest and newest.parent)):
             raise RunError(f"{settings.log_dir} has no run of {settings.algo} on {settings.task}")
+        team = load_policy(path)
         evaluation = evaluate(
-            path, self.source, episodes=settings.test_episode, env_args=settings.env_args
+            team, self.source, settings.test_episode, seed=settings.seed, env_args=settings.env_args
         )
         if settings.verbose:
             print(f"{path}: {evaluation}")
         if given:
-            return Result(path.parent, settings, load_policy(path).origin.steps, 0.0, evaluation)
-        record = RunFolder(path).record()
-        return Result(path, settings, record["steps"], record["seconds"], evaluation)
+            return Result(path.parent, settings, team.origin.steps, 0.0, evaluation, team, {})
+        seconds, metrics = RunFolder(path).record()["seconds"], read_metrics(path)
+        return Result(path, settings, team.origin.steps, seconds, evaluation, team, metrics)
 
 
 def settle(
@@ -202,8 +193,13 @@ def get_runner(
         named["task"] = task_name(env)
     parsed = parser_args if isinstance(parser_args, Mapping | None) else vars(parser_args)
     source = None if isinstance(env, str) else env
-    resolved = settle(config_path, settings, named=named, parsed=parsed, source=source)
-    runner = Runner(resolved, source, out, callbacks)
+
+    def amend(changes: Mapping[str, Any]) -> Resolved:
+        return settle(
+            config_path, {**settings, **changes}, named=named, parsed=parsed, source=source
+        )
+
+    runner = Runner(amend({}), source, out, callbacks, amend)
     return runner if seeds is None else runner.with_seeds(seeds)
 
 

@@ -43,6 +43,11 @@ class Box:
             return None
         return shape if min(shape[:2]) >= SMALLEST_IMAGE_SIDE else None
 
+    @property
+    def bounded(self) -> np.ndarray:
+        """Which flattened elements have both bounds. Some write "none" as the largest float."""
+        return np.abs(self.bounds()).max(0) < 1e18
+
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper bound of each flattened element."""
         return np.broadcast_to(self.low, self.size), np.broadcast_to(self.high, self.size)

@@ -14,7 +14,7 @@ from covey.config.validation import Count, Model, validate
 from covey.deploy import TeamSource, team_and_task
 from covey.envs.base import EnvPool
 from covey.envs.registry import open_pool
-from covey.errors import SettingsError
+from covey.errors import SettingsError, missing_extra
 from covey.policies.team import Team
 from covey.runs.storage import replacing, writing
 from covey.training.evaluation import play_episode
@@ -91,7 +91,7 @@ def watch(
     if (write := _WRITERS.get(path.suffix.lower())) is None:
         raise SettingsError(f"cannot write {path}: the name must end in {' or '.join(_WRITERS)}")
     if write is _write_mp4 and find_spec("av") is None:
-        raise SettingsError("video needs PyAV: pip install 'covey[video]', or write a .gif")
+        raise missing_extra("video other than a .gif", "video")
     team, built = team_and_task(team, task, env_args, best, greedy)
     seated = team.for_task(built.spec)
     with open_pool(built, 1, render=True) as pool:

@@ -148,7 +148,7 @@ def test_nothing_is_overwritten(tmp_path):
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "jax2onnx", None)
-    with pytest.raises(covey.SettingsError, match=r"covey\[export\]"):
+    with pytest.raises(covey.SettingsError, match=r"install .\.\[export\]"):
         covey.export(tmp_path, tmp_path)
 
 

@@ -74,7 +74,7 @@ def test_what_cannot_be_filmed_leaves_the_old_file(run, monkeypatch):
     with pytest.raises(covey.SettingsError, match="episodes"):
         covey.watch(run, run / "a.gif", episodes=0)
     monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(covey.SettingsError, match=r"covey\[video\]"):
+    with pytest.raises(covey.SettingsError, match=r"install .\.\[video\]"):
         covey.watch(run, run / "a.mp4")
     assert (run / "a.gif").read_text() == "old"
     assert len(list(run.iterdir())) == 2

@@ -77,3 +77,10 @@ def test_a_gaussian_matches_scipy_and_skips_padding():
     truth = stats.norm(mean[:2], std[:2])
     assert jit(normal.log_prob)(action) == pytest.approx(truth.logpdf(action[:2]).sum(), rel=1e-5)
     assert jit(normal.entropy)() == pytest.approx(truth.entropy().sum(), rel=1e-5)
+
+
+def test_sampling_among_many_actions_inverts_the_distribution():
+    legal = np.arange(1000) % 250 == 7
+    choices = Categorical.softmax(np.zeros((1000, 1), "f4"), legal[:, None])
+    drawn = choices.sample(np.float32([0.0, 0.24, 0.26, 0.6, 0.9999999]))
+    assert drawn.tolist() == [7, 7, 257, 507, 757]

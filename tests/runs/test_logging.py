@@ -66,7 +66,7 @@ def test_wandb_gets_the_rows_and_a_resumed_run_keeps_its_id(tmp_path, monkeypatc
 
 def test_a_missing_wandb_is_named_before_anything_is_written(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
-    with pytest.raises(covey.SettingsError, match=r"covey\[wandb\]"):
+    with pytest.raises(covey.SettingsError, match=r"install .\.\[wandb\]"):
         train("replay", tmp_path / "run", logger="wandb")
     assert not (tmp_path / "run").exists()
 

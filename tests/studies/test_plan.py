@@ -110,7 +110,7 @@ def test_a_folder_that_is_not_a_study_is_left_alone(tmp_path):
 def test_a_missing_extra_is_named(tmp_path, monkeypatch, module, keys):
     monkeypatch.setitem(sys.modules, module, None)
     options = {"tune": {"trials": 2, "ranges": RATE}, "ray": "local"}
-    with pytest.raises(covey.SettingsError, match=f'"{min(keys)}" extra'):
+    with pytest.raises(covey.SettingsError, match=f"the {min(keys)} extra"):
         covey.study(SMALL, out=tmp_path, **{key: options[key] for key in keys})
 
 

@@ -3,6 +3,7 @@ import pytest
 from rliable import library, metrics
 from scipy import stats
 
+from covey.maths.intervals import mean_band
 from covey.studies import statistics
 
 RNG = np.random.default_rng(0)
@@ -34,13 +35,13 @@ def test_seeds_are_resampled_within_each_task():
 
 
 def test_the_band_is_students_interval():
-    mean, low, high = statistics.mean_band(FIRST)
+    mean, low, high = mean_band(FIRST)
     expected = stats.t.interval(0.95, 6, FIRST.mean(0), stats.sem(FIRST))
     np.testing.assert_allclose([mean, low, high], [FIRST.mean(0), *expected])
 
 
 def test_one_seed_has_no_interval():
-    assert np.isnan(statistics.mean_band(np.ones(1))[1:]).all()
+    assert np.isnan(mean_band(np.ones(1))[1:]).all()
     assert np.isnan(statistics.interquartile_mean([np.ones(1), np.arange(3.0)])[1:]).all()
 
 

@@ -152,7 +152,8 @@ def test_the_command_fails_when_a_cell_does(tmp_path):
     assert "the belt snapped" in next(tmp_path.rglob("seed1/error.txt")).read_text()
 
 
-def test_ctrl_c_saves_and_leaves_no_worker_and_the_study_goes_on(tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_leaves_no_worker_and_the_study_goes_on(number, tmp_path):
     long = {"running_steps": 10**8, "eval_interval": 10**8, "log_interval": 2000}
     file, out = tmp_path / "study.yaml", tmp_path / "out"
     file.write_text(dump_yaml(STUDY | {"settings": TINY | long}))
@@ -166,8 +167,8 @@ def test_ctrl_c_saves_and_leaves_no_worker_and_the_study_goes_on(tmp_path):
                 assert driver.poll() is None
                 time.sleep(0.05)
             workers = psutil.Process(driver.pid).children(recursive=True)
-            driver.send_signal(signal.SIGINT)
-            assert driver.wait(60) == 130
+            driver.send_signal(number)
+            assert driver.wait(60) == 128 + number
         finally:
             driver.kill()
     assert workers
@@ -183,6 +184,16 @@ def test_ctrl_c_saves_and_leaves_no_worker_and_the_study_goes_on(tmp_path):
     assert not covey.study(file, out=out, callbacks=stop, **QUIET).failures
     assert 0 <= int((run / "first_step").read_text()) - record["steps"] < 2100
     assert metrics(run).count("\n") == before.count("\n") + 1
+
+
+def test_tuning_tries_again_after_failing_and_scores_runs_that_a_callback_stops(tmp_path):
+    def fail(progress):
+        raise OSError("not installed")
+
+    study = STUDY | {"seeds": 1, "tune": {"trials": 2, "ranges": {"ent_coef": [0, 0.01]}}}
+    assert covey.study(study, out=tmp_path, callbacks=fail, **QUIET).failures
+    mended = covey.study(study, out=tmp_path, callbacks=lambda now: now.stop(), **QUIET)
+    assert (mended.failures, len(mended.best)) == ([], 1)
 
 
 def test_tuning_prunes_and_reports_its_best_on_other_seeds(tmp_path, no_workers):

@@ -20,7 +20,7 @@ _NUMBER_WITH_COMMA = re.compile(r"[-+]?\d[\d.]*(,\d[\d.]*)+([eE][-+]?\d+)?")
 def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The settings in a file. An empty file has none."""
     try:
-        with open(path, "rb") as file:
+        with open(os.path.expanduser(path), "rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         reason = "it is a folder" if os.path.isdir(path) else str(error.strerror).lower()

@@ -7,6 +7,7 @@ from covey.config.algorithms import ALGORITHMS, find_algorithm
 from covey.config.files import parse_value
 from covey.config.presets import preset
 from covey.config.settings import Settings, scope
+from covey.config.stored import from_stored
 from covey.config.tasks import check_task
 from covey.config.validation import validate
 from covey.errors import SettingsError
@@ -63,6 +64,8 @@ def resolve(*layers: Mapping[str, Any], tuned: bool = True) -> Resolved:
             raise SettingsError(f"no {key} was given; name one, such as {example}")
     algorithm = find_algorithm(given["algo"])
     given["algo"] = algorithm.name
+    if "env_args" in given:
+        given["env_args"] = from_stored(given["env_args"])
     check_task(str(given["task"]), given.get("env_args", {}))
     base = preset(algorithm.like or algorithm.name, str(given["task"])) if tuned else {}
     settings = validate(Settings, merge(base, given), "setting")
@@ -72,6 +75,10 @@ def resolve(*layers: Mapping[str, Any], tuned: bool = True) -> Resolved:
     _refuse_unsound(settings)
     idle = [name for name in given if not settings.applies(name)]
     notices = [f"{name} has no effect without {scope(name).needs}" for name in idle]
+    if settings.importance_sampling and base.get("td_lambda") and "td_lambda" not in given:
+        notices.append("importance_sampling needs one-step targets, so td_lambda is 0")
+    if settings.uses_replay and settings.start_training >= settings.running_steps:
+        notices.append("start_training is not below running_steps, so nothing will be learned")
     return Resolved(settings, tuple(notices))
 
 
@@ -93,7 +100,14 @@ def _fit_preset(settings: Settings, base: Mapping[str, Any], given: Mapping[str,
         fitted["decay_step_greedy"] = max(round(share * settings.running_steps), 1)
     if settings.sequence_length == 1 and settings.uses_replay:
         fitted["td_lambda"] = 0.0
-    fitted["buffer_size"] = max(settings.buffer_size, _smallest_buffer(settings))
+    if base.get("td_lambda"):  # its batch_size counts whole sequences, with or without lambda
+        fitted["sequence_length"] = max(settings.horizon_size, 2)
+    if "learning_rate_critic" in base:
+        ratio = base["learning_rate_critic"] / base["learning_rate"]
+        fitted["learning_rate_critic"] = float(f"{ratio * settings.learning_rate:.6g}")
+    fitted["start_greedy"] = max(settings.start_greedy, settings.end_greedy)
+    fitted["end_greedy"] = min(settings.start_greedy, settings.end_greedy)
+    fitted["buffer_size"] = max(settings.buffer_size, 4 * _smallest_buffer(settings))
     fitted["start_training"] = min(settings.start_training, settings.running_steps // 10)
     return settings.model_copy(update={k: v for k, v in fitted.items() if k not in given})
 

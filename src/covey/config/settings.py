@@ -10,10 +10,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from covey.config.algorithms import Algorithm, find_algorithm
+from covey.config.stored import to_stored
 from covey.config.validation import Count, Model, Number
 
 MOST_STEPS = 2_000_000_000  # step counters are int32
-NOT_STORED = "not_stored"  # stands in files for a task option that is not plain data
+ADAPTER_SETTINGS = ("log_info", "env_workers", "env_timeout")
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ Q_LEARNING = _only(lambda a: not a.actor_critic)
 ACTION_VALUES = _only(lambda a: a.values_actions)
 MIXING_NETWORK = _only(lambda a: a.part == "monotonic" or (a.like == "qmix"))
 REPLAY = Q_LEARNING | _on("replay")
-ON_POLICY = _needs("replay=false", lambda s: not s.uses_replay)
+ON_POLICY = _needs("replay=false, in Q-learning", lambda s: not s.uses_replay)
 PYTHON_TASK = HOST | _needs("an outside environment", lambda s: not s.built_in_task)
 
 
@@ -127,7 +128,10 @@ class Settings(Model):
     optimizer: Annotated[Literal["adam", "rmsprop"], Lower] = _setting("adam", "The optimiser.")
     learning_rate: Positive = _setting(1e-3, "The learning rate at the start.", NUMBER)
     learning_rate_critic: Positive | None = _setting(
-        None, "The critic's own learning rate. Unset, `learning_rate`.", ACTOR_CRITIC, NUMBER
+        None,
+        "The critic's own learning rate. Unset, it follows `learning_rate`.",
+        ACTOR_CRITIC,
+        NUMBER,
     )
     use_linear_lr_decay: bool = _setting(True, "Lower the learning rate over `running_steps`.")
     end_factor_lr_decay: Fraction = _setting(
@@ -151,7 +155,13 @@ class Settings(Model):
         NUMBER,
     )
     ent_coef: Number = _setting(0.01, "Weight of the entropy bonus.", ACTOR_CRITIC, NUMBER, ge=0)
-    vf_coef: Positive = _setting(0.5, "Weight of the critic's loss.", ACTOR_CRITIC, NUMBER)
+    vf_coef: Positive = _setting(
+        0.5,
+        "Weight of the critic's loss. The critic has its own optimiser, so this matters only "
+        "against clipping and weight decay; `learning_rate_critic` sets its pace.",
+        ACTOR_CRITIC,
+        NUMBER,
+    )
     use_advnorm: bool = _setting(True, "Standardise each rollout's advantages.", ACTOR_CRITIC)
     use_value_norm: bool = _setting(True, "Standardise the critic's targets.", ACTOR_CRITIC)
     use_value_clip: bool = _setting(False, "Clip the critic's change, as PPO can.", ACTOR_CRITIC)
@@ -283,10 +293,13 @@ class Settings(Model):
 
     def effective(self) -> dict[str, Any]:
         """The settings that apply to this run, as plain data."""
-        values = self.model_dump(
-            mode="json", fallback=lambda value: {NOT_STORED: type(value).__name__}
-        )
-        return {name: value for name, value in values.items() if self.applies(name)}
+        values = self.model_dump(mode="json", exclude={"env_args"})
+        values["env_args"] = to_stored(self.env_args, arrays_as_lists=self.built_in_task)
+        return {name: values[name] for name in Settings.model_fields if self.applies(name)}
+
+    def adapter(self) -> dict[str, Any]:
+        """The settings that say how an outside environment is run."""
+        return {name: getattr(self, name) for name in ADAPTER_SETTINGS}
 
     def with_role(self, role: str) -> dict[str, Any]:
         return {name: value for name, value in self if scope(name).role == role}

@@ -7,18 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from covey.config.settings import Settings
+from covey.config.settings import ADAPTER_SETTINGS, Settings
 from covey.config.validation import validate
 from covey.envs.adapters.probing import faults, random_actions
 from covey.envs.base import Env, PythonTask
 from covey.envs.registry import make_task, open_pool, task_name, task_notices
-from covey.errors import TaskError, unknown
+from covey.errors import SettingsError, TaskError, unknown
 from covey.spaces import Box, Composite, Discrete, Space, choices, leaves
 from covey.types import Observation, Outcome, TeamSpec
 
 COMPARED_STEPS = 30
 TOLERANCE = 1e-5
-ADAPTER_SETTINGS = ("log_info", "env_workers", "env_timeout")
 
 
 @dataclass(frozen=True)
@@ -108,7 +107,9 @@ def check(task: Any, env_args: Mapping[str, Any] | None = None, **settings: Any)
         raise unknown("setting of a check", name, ("env_args", *ADAPTER_SETTINGS))
     name = task_name(task)
     checked = validate(Settings, {"algo": "iac", "task": name, **settings}, "setting")
-    built = make_task(task, env_args, **{key: getattr(checked, key) for key in ADAPTER_SETTINGS})
+    if settings and checked.built_in_task:
+        raise SettingsError(f"{min(settings)} is for checking outside environments, not {name}")
+    built = make_task(task, env_args, **checked.adapter())
     return check_built(built, name=name)
 
 

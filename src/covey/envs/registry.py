@@ -1,11 +1,14 @@
 """From a task's name, or the user's own class or factory, to an environment."""
 
 import importlib
+import re
+import sys
+import zlib
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from covey.config.settings import NOT_STORED
+from covey.config.stored import is_whole
 from covey.config.tasks import BUILT_IN_FAMILIES, CLASS_KEY, REGISTRY_ENV, check_task, task_options
 from covey.config.validation import Model
 from covey.envs.adapters import JOINED_INSTEAD, adapt
@@ -20,8 +23,26 @@ def task_name(source: Any) -> str:
     """The name under which a class, factory or environment can be found again."""
     if isinstance(source, str):
         return source
-    named = source if hasattr(source, "__qualname__") else type(source)
-    return f"python/{named.__module__}:{named.__qualname__}"
+    if isinstance(source, partial):
+        return _built_name(task_name(source.func), (source.args, source.keywords))
+    if not hasattr(source, "__qualname__"):
+        return _built_name(task_name(type(source)), getattr(source, "__dict__", ""))
+    if "<locals>" in source.__qualname__:  # as with the parallel_env of each PettingZoo module
+        homes = [
+            f"python/{name}:{attribute}"
+            for name, module in sys.modules.copy().items()
+            for attribute in ("parallel_env", "env")
+            if name != "__main__" and getattr(module, "__dict__", {}).get(attribute) is source
+        ]
+        if homes:
+            return min(homes, key=len)
+    return f"python/{source.__module__}:{source.__qualname__}"
+
+
+def _built_name(maker: str, options: Any) -> str:
+    """A name that cannot be imported, since `maker` alone would build another environment."""
+    described = re.sub(r" at 0x\w+", "", repr(options))
+    return f"{maker}<{zlib.crc32(described.encode()):08x}>"
 
 
 @lru_cache(maxsize=32)  # the same object each time, so that its compiled code is found again
@@ -34,7 +55,7 @@ def make_task(source: Any, env_args: Mapping[str, Any] | None = None, **adapter:
     """`adapter` holds `log_info`, `env_workers` and `env_timeout`, for outside environments."""
     name, env_args = task_name(source), dict(env_args or {})
     for key, value in env_args.items():
-        if isinstance(value, Mapping) and NOT_STORED in value:
+        if not is_whole(value):
             raise SettingsError(
                 f"the task option {key} was a Python object, which a run cannot store; "
                 "pass it again in env_args"

@@ -51,6 +51,9 @@ class Critic:
     advantage: Callable[..., Array]
     """Takes one `Estimate` for each estimator."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "estimators", tuple(self.estimators))  # a list cannot be hashed
+
 
 def generalised_advantage(v: Estimate) -> Array:
     return v.returns - v.value

@@ -9,6 +9,7 @@ import numpy as np
 
 from covey.types import Array
 
+FEW_ACTIONS = 32
 IMPOSSIBLE = -1e30  # finite, so that a probability of 0 times its logarithm is 0
 
 
@@ -46,7 +47,7 @@ class Categorical(NamedTuple):
 
     def explore(self, epsilon: Array, mask: Array | None) -> "Categorical":
         """With chance `epsilon`, any legal action instead: epsilon-greedy, or bounded softmax."""
-        even = 1 / len(self.log_probs) if mask is None else mask / jnp.maximum(mask.sum(0), 1)
+        even = 1 / len(self.log_probs) if mask is None else mask / jnp.maximum(mask.sum(0, "f4"), 1)
         probs = (1 - epsilon) * self.probs + epsilon * even
         possible = probs > 1e-30
         return Categorical(legal_only(jnp.log(jnp.where(possible, probs, 1)), possible))
@@ -57,9 +58,12 @@ class Categorical(NamedTuple):
 
     def sample(self, uniform: Array) -> Array:
         probs = self.probs
-        order = np.arange(len(probs))
-        before = (order[:, None] < order).reshape(*order.shape * 2, *[1] * (probs.ndim - 1))
-        starts = jnp.where(before, probs[:, None], 0).sum(0)
+        if len(probs) > FEW_ACTIONS:
+            starts = jnp.cumsum(probs, axis=0) - probs
+        else:  # quadratic, but it fuses into one loop
+            order = np.arange(len(probs))
+            before = (order[:, None] < order).reshape(*order.shape * 2, *[1] * (probs.ndim - 1))
+            starts = jnp.where(before, probs[:, None], 0).sum(0)
         # The last possible action whose stretch has begun, so rounding cannot pick any other.
         return jnp.where((starts <= uniform) & (probs > 0), _choices(probs), 0).max(0)
 

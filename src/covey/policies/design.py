@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from covey.config.settings import Settings
+from covey.encoding import action_shape
 from covey.networks.network import Architecture
 from covey.networks.sharing import Sharing
 from covey.spaces import Box
@@ -72,7 +73,7 @@ class Design:
     @property
     def action_shape(self) -> tuple[int, ...]:
         """The shape of one agent's padded action."""
-        return () if self.spec.action_kind == "discrete" else self.spec.action_slots.shape[1:2]
+        return action_shape(self.spec)[1:]
 
     @cached_property
     def action_ranges(self) -> np.ndarray:
@@ -84,8 +85,7 @@ class Design:
         for index, agent in enumerate(self.spec.agents):
             assert isinstance(agent.action_space, Box)
             low, high = agent.action_space.bounds()
-            # Some environments write "unbounded" as the largest float.
-            bounded = np.maximum(np.abs(low), np.abs(high)) < 1e18
+            bounded = agent.action_space.bounded
             bottom, top = np.where(bounded, low, -1), np.where(bounded, high, 1)
             ranges[:, index, : len(low)] = (top + bottom) / 2, (top - bottom) / 2, low, high
         return ranges

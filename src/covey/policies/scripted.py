@@ -95,7 +95,7 @@ class RandomAgent:
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         if isinstance(self.action_space, Box):
             low, high = self.action_space.bounds()
-            bounded = np.maximum(-low, high) < np.finfo(np.float32).max  # which stands for none
+            bounded = self.action_space.bounded
             even = self._generator.uniform(np.where(bounded, low, 0), np.where(bounded, high, 1))
             normal = np.clip(self._generator.standard_normal(len(low)), low, high)
             return decode_action(self._spec, 0, np.where(bounded, even, normal))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from covey.config.settings import Settings
-from covey.errors import RunError, SettingsError
+from covey.errors import RunError, missing_extra
 from covey.formats import FORMAT_VERSION, check_version
 from covey.runs.folder import EVENTS, METRICS, TIMING, RunFolder
 from covey.runs.storage import write_text, writing
@@ -75,7 +75,7 @@ def require_logger(settings: Settings) -> Any:
     try:
         import wandb
     except ImportError:
-        raise SettingsError("logger=wandb needs wandb: pip install 'covey[wandb]'") from None
+        raise missing_extra("logger=wandb", "wandb") from None
     return wandb
 
 

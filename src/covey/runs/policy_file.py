@@ -22,6 +22,8 @@ class Origin:
     env_args: dict[str, Any]
     team_reward: str
     steps: int
+    env_workers: int | None = None
+    env_timeout: float = 60.0
 
 
 def save_policy(path: Path, policy: Policy, origin: Origin) -> None:

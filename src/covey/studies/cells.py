@@ -9,7 +9,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from covey.config.settings import NOT_STORED, Settings
+from covey.config.settings import Settings
+from covey.config.stored import is_whole
 from covey.errors import CoveyError, RunError
 from covey.formats import FORMAT_VERSION, check_version
 from covey.runs.folder import CONFIG, RunFolder, fresh_folder
@@ -88,7 +89,7 @@ def holds_another_run(cell: Cell) -> bool:
         return False
     wanted = essentials(cell.settings.effective())
     # A Python object among the task's options may have changed without a trace.
-    return _stored_digest(cell.path) != digest(wanted) or NOT_STORED in json.dumps(wanted)
+    return _stored_digest(cell.path) != digest(wanted) or not is_whole(wanted)
 
 
 def _shelf(cell: Cell, study: Path, settings_digest: str) -> Path:

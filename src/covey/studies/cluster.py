@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-from covey.errors import RunError, SettingsError
+from covey.errors import RunError, SettingsError, missing_extra
 from covey.studies.messages import Setup
 from covey.studies.pool import (
     POLL_SECONDS,
@@ -31,7 +31,7 @@ def require_ray() -> Any:
     try:
         import ray
     except ImportError:
-        raise SettingsError('--ray needs Ray: install Covey with its "ray" extra') from None
+        raise missing_extra("--ray", "ray") from None
     return ray
 
 

@@ -10,8 +10,9 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from covey.maths.intervals import mean_band
 from covey.studies.report import Report
-from covey.studies.statistics import Estimate, mean_band
+from covey.studies.statistics import Estimate
 
 MOST_ROWS = 20
 _TAB20 = matplotlib.colormaps["tab20"]

@@ -15,6 +15,7 @@ from covey.runs.folder import CONFIG, RunFolder
 from covey.runs.metrics import read_metrics
 from covey.studies.cells import DONE, ERROR, MANIFEST, read_manifest, status, stored_essentials
 from covey.studies.text import first_line, printable
+from covey.xuance.configs import task_keys
 
 OF_THE_TASK = ("task", "env_args", "team_reward")
 
@@ -73,7 +74,8 @@ def _read(path: Path, task: str | None, arm: str | None, metric: str) -> RunReco
 
 def _flat(run: RunRecord, of_the_task: bool) -> dict[str, str]:
     values = {k: v for k, v in run.settings.items() if (k in OF_THE_TASK) == of_the_task}
-    values |= {f"env_args.{key}": value for key, value in values.pop("env_args", {}).items()}
+    options = task_keys(values.pop("env_args", {}))
+    values |= {f"env_args.{key}": value for key, value in options.items()}
     return {
         name: json.dumps(value, ensure_ascii=False, sort_keys=True)
         for name, value in values.items()

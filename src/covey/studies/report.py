@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from covey.errors import SettingsError, unknown
+from covey.maths.intervals import mean_band
 from covey.studies import exports, statistics
 from covey.studies.records import Found, RunRecord, collect
 from covey.studies.statistics import LEAST_SEEDS, Estimate
@@ -70,7 +71,7 @@ class Report:
         return np.array([run.score for run in self._group(task, arm)])
 
     def mean(self, task: str, arm: str) -> Estimate:
-        return Estimate(*map(float, statistics.mean_band(self.scores(task, arm))))
+        return Estimate(*map(float, mean_band(self.scores(task, arm))))
 
     def curves(self, task: str, arm: str, x: Literal["step", "seconds"] = "step") -> Curves:
         """Every seed's curve, interpolated at the same points over the span that all cover."""

@@ -2,7 +2,9 @@
 
 import contextlib
 import itertools
+import signal
 import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -50,11 +52,18 @@ class StudyResult:
 
 @contextlib.contextmanager
 def resumable(folder: Path) -> Iterator[None]:
+    """Let SIGTERM unwind as Ctrl-C does, so that the workers get their time to save."""
+    ours = threading.current_thread() is threading.main_thread()
+    if ours := ours and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit):
         print(f"Stopped. Run it again with the folder {folder} to go on.", file=sys.stderr)
         raise
+    finally:
+        if ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def check_workers(workers: int | None) -> None:

@@ -11,7 +11,8 @@ import numpy as np
 from covey.config.files import dump_yaml
 from covey.config.resolve import merge
 from covey.config.settings import Settings
-from covey.errors import SettingsError
+from covey.errors import SettingsError, missing_extra
+from covey.runs.folder import fresh_folder
 from covey.runs.metrics import read_metrics
 from covey.runs.storage import write_text, writing
 from covey.studies.cells import DONE, Cell, digest, essentials, seed_cells, status
@@ -27,7 +28,7 @@ def _require_optuna() -> Any:
     try:
         import optuna
     except ImportError:
-        raise SettingsError('tuning needs Optuna: install Covey with its "tune" extra') from None
+        raise missing_extra("tuning", "tune") from None
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     return optuna
 
@@ -86,6 +87,10 @@ class Search:
             pruner=optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING),
         )
         trials = self._study.trials
+        if trials and all(trial.state.name == "FAIL" for trial in trials):
+            with writing(self.folder):  # their cause may have been mended since
+                self.folder.replace(fresh_folder(self.folder.parent, "failed") / self.folder.name)
+            return self.open()
         # Seeded afresh when it goes on, or it would repeat its first random trials.
         self._study.sampler = optuna.samplers.TPESampler(seed=len(trials), constant_liar=True)
         self._unfinished = [trial for trial in trials if trial.state.name == "RUNNING"]
@@ -140,7 +145,8 @@ class Search:
             moment = int(row["step"]) // (settings.eval_interval or 1)
             if moment not in reported:
                 trial.report(row[column], moment)
-            return bool(trial.should_prune())
+            trial.set_user_attr("pruned", trial.should_prune())
+            return bool(trial.user_attrs["pruned"])
 
         reported = set(self._study.get_trials(deepcopy=False)[trial.number].intermediate_values)
         seeds = [FIRST_TUNING_SEED + number for number in range(self.tune.seeds)]
@@ -151,7 +157,8 @@ class Search:
                 tally.skip(1)
             else:
                 dispatcher.train([cell], None if scores else judge)
-            if (state := status(cell.path)) != "finished":
+            # A run that the user's own callback stopped is scored where it stopped.
+            if (state := status(cell.path)) not in DONE or trial.user_attrs.get("pruned"):
                 tally.skip(len(seeds) - len(scores) - 1)
                 self._study.tell(trial, state=states.PRUNED if state in DONE else states.FAIL)
                 return

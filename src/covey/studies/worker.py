@@ -101,14 +101,19 @@ class Server:
             return list(threads.map(attempt, range(len(request.cells))))
 
     def _runner(self, cell: Cell, *callbacks: Any) -> Runner:
-        quiet = Resolved(cell.settings.model_copy(update={"verbose": False}), ())
+        quiet = Resolved(
+            cell.settings.model_copy(
+                update={"verbose": False, "devices": cell.settings.devices or 1}
+            ),
+            (),
+        )
         source = self.code.sources.get(cell.task)
         return Runner(quiet, source, callbacks=(*self.code.callbacks, *callbacks))
 
     def _task(self, cell: Cell) -> Task:
         """The same object while the task is the same, so that its compiled code is found again."""
         given = cell.settings
-        key = cell.task, repr(given.env_args), given.log_info, given.env_workers, given.env_timeout
+        key = cell.task, repr(given.env_args), given.adapter()
         if self._built is None or self._built[0] != key:
             self._built = key, self._runner(cell).build_task()
         return self._built[1]
@@ -175,6 +180,7 @@ class Server:
 
         folder.lock()
         try:
+            folder.write_settings(cell.settings)  # a machine of a cluster has not been sent them
             with self._starting:  # the first of several threads compiles for all
                 run = self._runner(cell, report).start(folder, self._task(cell))
             # The study says how to go on, and the run's own advice may name a scratch folder.

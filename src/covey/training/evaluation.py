@@ -1,6 +1,5 @@
 """Score a policy on exactly the episodes asked for."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,15 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from covey.encoding import decode_mask, decode_observation, encode_action
+from covey.encoding import action_shape, decode_mask, decode_observation, encode_action
 from covey.envs.base import Env, EnvPool
 from covey.envs.registry import Task
 from covey.errors import TaskError
+from covey.maths.intervals import mean_band
 from covey.policies.design import Design
 from covey.policies.policy import Policy
 from covey.policies.team import Team
 from covey.training.rollout import Collector, Cursor, PoolSteps
-from covey.types import Outcome
+from covey.types import Outcome, TeamSpec
 
 LONGEST_EPISODE = 100_000
 COMPILED_BATCH, PYTHON_BATCH = 256, 16
@@ -48,12 +48,8 @@ class Evaluation:
     @property
     def interval(self) -> tuple[float, float] | None:
         """Student's 95% interval for the mean. One episode has none."""
-        from scipy.special import stdtrit
-
-        if (count := len(self.returns)) < 2:
-            return None
-        half = float(stdtrit(count - 1, 0.975) * self.returns.std(ddof=1)) / math.sqrt(count)
-        return self.mean_return - half, self.mean_return + half
+        _, low, high = mean_band(self.returns)
+        return (float(low), float(high)) if len(self.returns) > 1 else None
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -74,6 +70,10 @@ class Evaluation:
             text += f", win rate {self.win_rate:.1%}"
         episodes = f"{count:,} episode{'s' * (count != 1)}"
         return f"{text} over {episodes}; team reward: the {self.team_reward} over agents"
+
+
+def _longest(spec: TeamSpec) -> int:
+    return max(LONGEST_EPISODE, spec.max_steps or 0)
 
 
 def _endless() -> TaskError:
@@ -135,7 +135,7 @@ class Evaluator:
                     next_episode[env] += self.size
             if next_episode.min() >= self.episodes:
                 break
-            if episodes[-1, :, 1].max() > LONGEST_EPISODE:
+            if episodes[-1, :, 1].max() > _longest(self.task.spec):
                 raise _endless()
             between()
         return Evaluation.of(results, self.collector.team_reward)
@@ -154,12 +154,8 @@ def play_episode(team: Team, pool: EnvPool, seed: Sequence[int]) -> Iterator[Out
     team.reset(team_seed)
     yield None
     continuous = spec.action_kind == "box"
-    shape = (
-        1,
-        spec.n_agents,
-        *(() if spec.action_kind == "discrete" else spec.action_slots.shape[1:2]),
-    )
-    for _ in range(LONGEST_EPISODE):
+    shape = (1, *action_shape(spec))
+    for _ in range(_longest(spec)):
         observations, masks = {}, {}
         for index, name in enumerate(spec.names):
             if seen.alive is None or seen.alive[0, index]:

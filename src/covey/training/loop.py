@@ -151,10 +151,13 @@ class Run:
 
     @property
     def origin(self) -> Origin:
-        stored = self.settings.effective()
-        return Origin(
-            stored["algo"], stored["task"], stored["env_args"], self.team_reward, self.steps
-        )
+        settings = self.settings
+        job = settings.algo, settings.task, settings.effective()["env_args"], self.team_reward
+        return Origin(*job, self.steps, settings.env_workers, settings.env_timeout)
+
+    def team(self) -> TrainedTeam:
+        """The present policy, as `load_policy` would give it."""
+        return TrainedTeam(self.trainer.policy, self.origin)
 
     def evaluation(self, between: Callable[[], None] = lambda: None) -> Evaluation:
         """Of the present policy, on episodes that depend only on the seed and the step."""
@@ -243,9 +246,7 @@ class Run:
         self._last_row = (steps, seconds)
         if evaluate:
             self._add_evaluation(row)
-        progress = Progress(
-            steps, row, self.folder.path, lambda: TrainedTeam(self.trainer.policy, self.origin)
-        )
+        progress = Progress(steps, row, self.folder.path, self.team)
         try:
             for callback in self.callbacks:
                 callback(progress)

@@ -132,7 +132,7 @@ class Agents:
     @property
     def team(self) -> TrainedTeam:
         """The present policy, as `covey.load_policy` would give it."""
-        return TrainedTeam(self._run.trainer.policy, self._run.origin)
+        return self._run.team()
 
     def train(self, train_steps: int) -> dict[str, float]:
         """Train for `train_steps` more steps of each environment. Returns the latest metrics."""
@@ -141,7 +141,10 @@ class Agents:
         steps = validate(Counts, {"train_steps": train_steps}, "argument").train_steps
         # Counted from what was asked, so that whole rollouts do not add up to a surplus.
         self._asked += steps * self.n_envs
-        self._run.train(self._asked)
+        try:
+            self._run.train(self._asked)
+        finally:  # what an interrupted call left undone is not owed by the next
+            self._asked = min(self._asked, self._run.steps)
         return dict(self._run.log.rows[-1])
 
     def test(

@@ -14,7 +14,6 @@ from covey.config.presets import preset
 from covey.config.resolve import Resolved, merge, resolve
 from covey.config.settings import Settings
 from covey.config.tasks import REGISTRY_ENV
-from covey.config.validation import validate
 from covey.errors import RunError, SettingsError, unknown
 from covey.runs.folder import LAST_POLICY
 from covey.xuance.keys import OWN_KEYS, Translation
@@ -147,15 +146,22 @@ def _strays(config: Mapping[str, Any], script: Mapping[str, Any], target: Target
     return strays
 
 
-def for_run(settings: Settings, mode: str, options: Mapping[str, Any]) -> Settings:
-    """`settings` with the keywords of `run(mode, ...)` applied."""
+def task_keys(env_args: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The options that define a task. Where they are a whole config, most belong to the learner."""
+    if not {"env_name", "env_id"} <= env_args.keys():
+        return env_args
+    others = {*_KNOWN, *SCRIPT_FLAGS} - {"env_id", "continuous_action", "max_episode_steps"}
+    return {key: value for key, value in env_args.items() if key not in others}
+
+
+def run_changes(mode: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that the keywords of `run(mode, ...)` stand for."""
     meanings = RUN_OPTIONS[mode]
     for name in options.keys() - meanings.keys():
         raise unknown(f"argument of run({mode!r}):", name, meanings)
     if idle := [name for name in options if not meanings[name]]:
         print(f"Note: these arguments have no effect here: {', '.join(idle)}", file=sys.stderr)
-    changes = {meanings[name]: value for name, value in options.items() if meanings[name]}
-    return validate(Settings, dict(settings) | changes, "setting") if changes else settings
+    return {meanings[name]: value for name, value in options.items() if meanings[name]}
 
 
 def find_model(path: Path) -> Path:

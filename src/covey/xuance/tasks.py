@@ -6,16 +6,19 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
-from covey.config.tasks import BUILT_IN_FAMILIES, CLASS_KEY, REGISTRY_ENV, task_options
-from covey.envs.adapters import OUTSIDE_FAMILIES
-from covey.envs.adapters.sources import takes_config
+from covey.config.tasks import (
+    BUILT_IN_FAMILIES,
+    CLASS_KEY,
+    OUTSIDE_FAMILIES,
+    REGISTRY_ENV,
+    task_options,
+)
+from covey.envs.adapters.sources import find_builder, takes_config
 from covey.envs.registry import make_task, task_name
 from covey.errors import SettingsError
 
 FAMILIES = {"roboticwarehouse": "rware", "robotic_warehouse": "rware"}
 STARCRAFT = ("starcraft2", "sc2", "smacv2")
-ALWAYS_PASSED = {"render": False, "fps": 50, "device": "cpu"}
-"""XuanCe adds these to every config, so its environments may count on them."""
 
 
 @dataclass
@@ -88,6 +91,8 @@ def find_target(config: Mapping[str, Any], source: Any) -> Target:
             own = covey_name(own)
     if not name:
         raise SettingsError("no task was given; name one, or set env_name and env_id")
+    if source is None and str(name).startswith("python/"):
+        source = find_builder(name, {}).factory
     target = Target(covey_name(str(name)), config_taker(source or name, env_args))
     if own in (None, target.name) or target.factory:
         target.used |= {"env_name", "env_id"}
@@ -118,7 +123,7 @@ def _task_options(config: Mapping[str, Any], target: Target) -> None:
 def _whole_config(config: Mapping[str, Any], target: Target) -> dict[str, Any]:
     """Kept as task options, so that a stored run can build its environment again."""
     family, _, task_id = target.name.partition("/")
-    values = ALWAYS_PASSED | {"env_name": family, "env_id": task_id} | dict(config)
+    values = {"env_name": family, "env_id": task_id} | dict(config)
     if family in REGISTRY_ENV:
         values |= {"env_name": family, "env_id": task_id}
         module, _, attribute = task_name(target.factory).removeprefix("python/").partition(":")

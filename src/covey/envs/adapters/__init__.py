@@ -7,9 +7,8 @@ from covey.envs.adapters.raw import RawMultiAgentEnv
 from covey.envs.base import Env, PythonTask
 from covey.errors import SettingsError
 
-__all__ = ["JOINED_INSTEAD", "OUTSIDE_FAMILIES", "RawMultiAgentEnv", "adapt"]
+__all__ = ["JOINED_INSTEAD", "RawMultiAgentEnv", "adapt"]
 
-OUTSIDE_FAMILIES = ("pettingzoo", "gymnasium", "jaxmarl", "python")
 JOINED_INSTEAD = "so central critics and mixers get the joined observations"
 
 

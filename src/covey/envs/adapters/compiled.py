@@ -1,7 +1,7 @@
 """Check a compiled environment by tracing it, and make its arrays plain ones."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -48,13 +48,33 @@ def _is_key(array: Any) -> bool:
     return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 
-@dataclass(frozen=True)
+class _Unchanged(Env):
+    """A new identity for an environment. Compiled code is found again by identity, and the user's
+    own object may have been changed since it was last compiled, or may not be hashable.
+    """
+
+    def __init__(self, env: Env) -> None:
+        self.env, self.spec = env, env.spec
+        for name in ("render", "reset_batch", "step_batch", "observe_batch"):
+            setattr(self, name, getattr(env, name))
+
+    def reset(self, key: Array) -> Any:
+        return self.env.reset(key)
+
+    def step(self, state: Any, actions: Array, key: Array) -> tuple[Any, Outcome]:
+        return self.env.step(state, actions, key)
+
+    def observe(self, state: Any) -> Observation:
+        return self.env.observe(state)
+
+
+@dataclass(frozen=True, eq=False)
 class _PlainArrays(Env):
     """An environment with its typed keys, Python numbers and lists turned into plain arrays."""
 
     env: Env
     spec: TeamSpec
-    types: Any = field(compare=False)
+    types: Any
     """The state's tree, with the type of each leaf as the environment knows it."""
 
     def _packed(self, state: Any) -> Any:
@@ -93,7 +113,7 @@ class _PlainArrays(Env):
 
 
 def with_plain_arrays(env: Env) -> Env:
-    """`env`, wrapped if it uses what training could not carry through a loop or save."""
+    """`env` as a new object, without what training could not carry through a loop or save."""
     first, second, outcome, observation = _trace(env)
 
     def settled(before: Any, after: Any) -> Any:
@@ -105,7 +125,7 @@ def with_plain_arrays(env: Env) -> Env:
 
     given = [part for part in (*outcome[:3], *observation) if part is not None]
     if all(map(is_plain, (*given, *jax.tree.leaves(first)))):
-        return env
+        return _Unchanged(env)
     types = jax.tree.map(settled, first, second)
     # Casting must not turn a step's fraction into a whole number.
     _check_same_state(

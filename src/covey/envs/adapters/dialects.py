@@ -38,6 +38,11 @@ class Dialect(ABC):
         self.package = type(self.core).__module__.partition(".")[0]
         self.takes_seed = True
 
+    def state(self) -> Any:
+        """The global state, or None. Gymnasium's wrappers do not pass the method on."""
+        method = getattr(self.env if hasattr(self.env, "state") else self.core, "state", None)
+        return method() if callable(method) else None
+
     @abstractmethod
     def spaces(self, agent: Any) -> tuple[Any, Any]:
         """The agent's observation and action spaces."""

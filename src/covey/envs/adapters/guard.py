@@ -16,6 +16,7 @@ from covey.errors import CoveyError, SettingsError, TaskError
 EXTRA_BUILD_SECONDS = 30.0
 """Building an environment may import and load far more than a step does."""
 
+_LATE_SECONDS = 1.0
 _OWN_CODE = f"{Path(__file__).parents[2]}{os.sep}"
 
 
@@ -77,7 +78,13 @@ class Guard:
         return self._began + self.limit - time.monotonic()
 
     def _arm_alarm(self) -> Callable[[], None]:
+        excused = False
+
         def ring(*_: Any) -> None:
+            nonlocal excused
+            if self._time_left() < -_LATE_SECONDS and not excused:
+                excused = True  # so late an alarm means that the process was suspended
+                self.restart()
             if (left := self._time_left()) <= 0:
                 raise _Hang
             signal.setitimer(signal.ITIMER_REAL, left, self.limit)

@@ -112,7 +112,7 @@ class RowWriter:
 
     def _state(self, ended: bool) -> None:
         try:
-            state = flat_state(self.dialect.env.state())
+            state = flat_state(self.dialect.state())
             if state.size != self.spec.state_size:
                 raise TaskError(f"state() has {state.size} numbers, not {self.spec.state_size}")
         except Exception:

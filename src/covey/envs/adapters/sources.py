@@ -15,11 +15,19 @@ from types import ModuleType
 from typing import Any
 
 from covey.config.files import parse_value
-from covey.envs.adapters import OUTSIDE_FAMILIES
+from covey.config.tasks import OUTSIDE_FAMILIES
 from covey.envs.adapters.guard import Guard
 from covey.errors import SettingsError, unknown
 
 _CONFIG_NAMES = {"config", "configs", "env_config", "cfg", "args"}
+_IN_EVERY_CONFIG = {
+    "render_mode": "rgb_array",
+    "render": False,
+    "fps": 50,
+    "device": "cpu",
+    "seed": 0,
+}
+"""Environments that are built from one config may count on these."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +45,7 @@ class Builder:
         options = copy.deepcopy(self.env_args) if _is_plain(self.env_args) else dict(self.env_args)
         if self.takes_config:
             options["env_seed"] = (int(options.get("env_seed") or 0) + seed) % 2**32
-            options.setdefault("render_mode", "rgb_array")
-            return self.factory(argparse.Namespace(**options))
+            return self.factory(argparse.Namespace(**_IN_EVERY_CONFIG | options))
         if render:
             try:
                 return self.factory(**options | {"render_mode": "rgb_array"})
@@ -128,7 +135,7 @@ def find_builder(source: Any, env_args: Mapping[str, Any]) -> Builder:
     if not hasattr(module, attribute):
         if module_name == "__main__" or "<" in attribute:
             raise SettingsError(
-                f"{attribute} was defined in a script or a function, so it cannot be imported; "
+                f"{attribute} was made in a script or a function, so it cannot be imported; "
                 "pass it again, as in covey.evaluate(run, MyEnv) or covey.resume(run, env=MyEnv)"
             )
         public = [n for n, value in vars(module).items() if callable(value) and n[0] != "_"]

@@ -69,9 +69,8 @@ def _without_mask(space: Space) -> Space:
 
 def _state_size(dialect: Dialect, observations: Mapping[Any, Any]) -> tuple[int, str]:
     """The size of the state, or 0 with the reason if the user should hear of it."""
-    method = getattr(dialect.env, "state", None)
     try:
-        state = method() if callable(method) else None
+        state = dialect.state()
     except NotImplementedError:
         state = None
     if state is None:
