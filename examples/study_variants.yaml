@@ -16,4 +16,5 @@ exclude:
 seeds: 5
 settings:
   running_steps: 300_000
+  td_lambda: 0  # importance sampling needs it, so every arm gets it
   env_args.limit_sight_to_range: true

@@ -129,7 +129,7 @@ def test_a_state_is_found_behind_gymnasiums_wrappers():
 
 X64 = """
 import covey
-for algo, task in [("qmix", "smax/3m"), ("coma", "mpe/simple_speaker_listener_v4")]:
+for algo, task in [("qmix", "smax/3m"), ("coma", "lbf/Foraging-6x6-2p-1f-v3")]:
     settings = {"running_steps": 600, "parallels": 4, "test_episode": 2, "use_rnn": True}
     print(covey.get_runner(algo, task, verbose=False, **settings).run().metrics["updates"][-1] > 0)
 """

@@ -15,6 +15,7 @@ import numpy as np
 from covey.config.files import read_yaml
 from covey.config.resolve import Resolved, merge, resolve
 from covey.config.settings import Settings
+from covey.config.validation import validate
 from covey.envs.registry import Task, make_task, task_name
 from covey.errors import RunError, SettingsError, unknown
 from covey.runs.folder import LAST_POLICY, RunFolder, require_unused, run_prefix
@@ -113,7 +114,10 @@ class Runner:
             raise unknown("mode", mode, MODES)
         model_path = options.pop("model_path", None) if mode == "test" else None
         kept, changes = self.settings, configs.run_changes(mode, options)
-        self.settings = self._amend(changes).settings if changes else kept
+        if "running_steps" in changes:
+            self.settings = self._amend(changes).settings
+        elif changes:
+            self.settings = validate(Settings, dict(kept) | changes, "setting")
         try:
             return self._test(model_path) if mode == "test" else self._train(None)
         finally:

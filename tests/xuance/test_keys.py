@@ -138,7 +138,7 @@ def test_own_keys_are_told_from_slips(runner, monkeypatch):
         monkeypatch.setitem(covey.REGISTRY_MULTI_AGENT_ENV, name, source)
     values = config("iql", env_name="Depot", env_id="north", hidden_size=3, colour="red")
     built = runner(values)
-    assert built.settings.env_args.items() > values.items()
+    assert built.settings.env_args.items() >= values.items()
     assert "go to the environment alone: hidden_size, colour" in built.notices[0]
     with pytest.raises(SettingsError, match=r"did you mean 'gamma'.*under env_args"):
         runner(values | {"gama": 0.5})

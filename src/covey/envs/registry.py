@@ -47,7 +47,11 @@ def _built_name(maker: str, options: Any) -> str:
 
 @lru_cache(maxsize=32)  # the same object each time, so that its compiled code is found again
 def _built_in(family: str, options: Model) -> Env:
+    import jax
+
     env: Env = importlib.import_module(f"covey.envs.{family}").make(options)
+    for name in ("reset_batch", "step_batch", "observe_batch"):
+        setattr(env, name, jax.enable_x64(False)(getattr(env, name)))  # their rules assume 32 bits
     return env
 
 

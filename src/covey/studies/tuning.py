@@ -145,7 +145,7 @@ class Search:
             moment = int(row["step"]) // (settings.eval_interval or 1)
             if moment not in reported:
                 trial.report(row[column], moment)
-            trial.set_user_attr("pruned", trial.should_prune())
+            trial.set_user_attr("pruned", bool(trial.should_prune()))
             return bool(trial.user_attrs["pruned"])
 
         reported = set(self._study.get_trials(deepcopy=False)[trial.number].intermediate_values)

@@ -54,18 +54,18 @@ class _Unchanged(Env):
     """
 
     def __init__(self, env: Env) -> None:
-        self.env, self.spec = env, env.spec
+        self.original, self.spec = env, env.spec
         for name in ("render", "reset_batch", "step_batch", "observe_batch"):
             setattr(self, name, getattr(env, name))
 
     def reset(self, key: Array) -> Any:
-        return self.env.reset(key)
+        return self.original.reset(key)
 
     def step(self, state: Any, actions: Array, key: Array) -> tuple[Any, Outcome]:
-        return self.env.step(state, actions, key)
+        return self.original.step(state, actions, key)
 
     def observe(self, state: Any) -> Observation:
-        return self.env.observe(state)
+        return self.original.observe(state)
 
 
 @dataclass(frozen=True, eq=False)

@@ -173,11 +173,11 @@ class RemoteGroups:
             last_sign = busy_since or last_sign
             allowance = self.recipe.timeout + (GRACE_SECONDS if busy_since else START_SECONDS)
             if time.monotonic() > last_sign + allowance:
+                # Named first, as the signal may wake the environment and let the worker move on.
+                failure = self._failure(indices, hang_message(self.recipe.timeout))
                 worker.process.send_signal(signal.SIGUSR1)  # makes it write its stack
                 time.sleep(POLL_SECONDS)
-                raise self._failure(
-                    indices, hang_message(self.recipe.timeout) + worker.last_words()
-                )
+                raise TaskError(f"{failure}{worker.last_words()}")
         try:
             return pickle.loads(worker.connection.recv_bytes())
         except (EOFError, ConnectionError):
