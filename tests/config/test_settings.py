@@ -105,3 +105,8 @@ def test_presets_hold_only_settings_of_their_algorithm_and_survive_storing(algo)
 def test_presets_make_way_for_what_the_user_chose(algo, task, chosen):
     resolved = settle(algo, task, **chosen).settings
     assert {name: getattr(resolved, name) for name in chosen} == chosen
+
+
+def test_a_quoted_task_option_is_stored_as_the_clean_one():
+    quoted = settle(env_args={"N": "4", "continuous_actions": "yes"}).settings
+    assert quoted.env_args == {"N": 4, "continuous_actions": True}

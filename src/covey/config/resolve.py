@@ -8,7 +8,7 @@ from covey.config.files import parse_value
 from covey.config.presets import preset
 from covey.config.settings import Settings, scope
 from covey.config.stored import from_stored
-from covey.config.tasks import check_task
+from covey.config.tasks import check_task, unquoted
 from covey.config.validation import validate
 from covey.errors import SettingsError
 from covey.formats import check_version
@@ -65,7 +65,7 @@ def resolve(*layers: Mapping[str, Any], tuned: bool = True) -> Resolved:
     algorithm = find_algorithm(given["algo"])
     given["algo"] = algorithm.name
     if "env_args" in given:
-        given["env_args"] = from_stored(given["env_args"])
+        given["env_args"] = unquoted(str(given["task"]), from_stored(given["env_args"]))
     check_task(str(given["task"]), given.get("env_args", {}))
     base = preset(algorithm.like or algorithm.name, str(given["task"])) if tuned else {}
     settings = validate(Settings, merge(base, given), "setting")
@@ -107,7 +107,8 @@ def _fit_preset(settings: Settings, base: Mapping[str, Any], given: Mapping[str,
         fitted["learning_rate_critic"] = float(f"{ratio * settings.learning_rate:.6g}")
     fitted["start_greedy"] = max(settings.start_greedy, settings.end_greedy)
     fitted["end_greedy"] = min(settings.start_greedy, settings.end_greedy)
-    fitted["buffer_size"] = max(settings.buffer_size, 4 * _smallest_buffer(settings))
+    fillable = 2 * settings.running_steps  # a step takes at most two slots
+    fitted["buffer_size"] = max(min(settings.buffer_size, fillable), 4 * _smallest_buffer(settings))
     fitted["start_training"] = min(settings.start_training, settings.running_steps // 10)
     return settings.model_copy(update={k: v for k, v in fitted.items() if k not in given})
 

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from covey.studies.text import printable
+from covey.terminal import shows_bars
 
 
 class Tally:
@@ -18,7 +19,7 @@ class Tally:
         self._done, self._shares = 0, dict[object, float]()
         self._lock = threading.Lock()
         console = Console(stderr=True)
-        self._live = verbose and (console.is_terminal or console.is_jupyter)
+        self._live = verbose and shows_bars(console)
         columns = BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}")
         self._bar = Progress(*columns, TimeRemainingColumn(), console=console, refresh_per_second=4)
         self._task = self._bar.add_task("", total=total)

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from covey.runs.metrics import Row
+from covey.terminal import shows_bars
 
 SECONDS_BETWEEN_LINES = 30
 
@@ -26,7 +27,7 @@ class Display:
     def start(self, steps: int, total: int) -> None:
         self._total, self._first = total, (steps, time.monotonic())
         console = Console(stderr=True)
-        if self.verbose and (console.is_terminal or console.is_jupyter):
+        if self.verbose and shows_bars(console):
             columns = BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}")
             self._bar = Progress(*columns, console=console, refresh_per_second=4)
             self._task = self._bar.add_task("", total=total, completed=steps)

@@ -34,6 +34,18 @@ def task_options(family: str, task_id: str, env_args: Mapping[str, Any]) -> Mode
     return options
 
 
+def unquoted(task: str, env_args: Mapping[str, Any]) -> dict[str, Any]:
+    """A built-in task's options with "4" as 4, so that equal tasks are stored alike."""
+    family, _, task_id = task.partition("/")
+    read = dict(task_options(family, task_id, env_args)) if family in BUILT_IN_FAMILIES else {}
+    return {
+        key: read[key]
+        if isinstance(value, str) and isinstance(read.get(key), int | float)
+        else value
+        for key, value in env_args.items()
+    }
+
+
 def check_task(task: str, env_args: Mapping[str, Any]) -> None:
     """Refuse a name or option that can be seen to be wrong without building the environment."""
     family, _, task_id = task.partition("/")
