@@ -82,10 +82,12 @@ def test_a_cluster_that_loses_a_node_gives_the_local_scores(tmp_path):
 
     for seed in range(3):
         local, spread = (next(tmp_path.glob(f"{n}/*/iac/seed{seed}")) for n in ("local", "spread"))
-        for pattern in ("*", "checkpoints/*"):
-            assert {p.name for p in local.glob(pattern)} == {p.name for p in spread.glob(pattern)}
-        for name in ("metrics.csv", "config.yaml"):
-            assert (local / name).read_text() == (spread / name).read_text()
+        assert {p.name for p in local.glob("*")} == {p.name for p in spread.glob("*")}
+        # Where the earlier checkpoints fall depends on the clock; their number and the last do not.
+        here, there = (sorted(p.name for p in run.glob("checkpoints/*")) for run in (local, spread))
+        assert (len(here), here[-1]) == (len(there), there[-1])
+        for name in ("metrics.csv", "config.yaml", "policy.safetensors"):
+            assert (local / name).read_bytes() == (spread / name).read_bytes()
         records = [json.loads((run / "run.json").read_text()) for run in (local, spread)]
         assert records[0]["evaluation"] == records[1]["evaluation"]
 
