@@ -24,7 +24,8 @@ def watch(progress):
     seen = [progress.run_dir.name, progress.step, doomed, __file__, str(progress.run_dir)]
     with open(os.environ["DIARY"], "a") as diary:
         diary.write(json.dumps(seen) + "\\n")
-    while progress.step >= 1200 and not os.path.exists(os.environ["DIARY"] + ".killed"):
+    # A worker outlives its node by a moment, in which it must not finish its run.
+    while progress.step >= 1200 and (doomed or not os.path.exists(os.environ["DIARY"] + ".killed")):
         if doomed:
             open(os.environ["DIARY"] + ".halfway", "w").close()
         time.sleep(0.1)
