@@ -3,7 +3,7 @@
 From this folder:
 
     covey check pettingzoo/cleaners
-    covey train iac pettingzoo/cleaners running_steps=300000 log_info=[spotless]
+    covey train iac pettingzoo/cleaners running_steps=300000 log_info=spotless
 """
 
 import numpy as np

@@ -1,8 +1,14 @@
-"""How many cores this process may use."""
+"""The cores that this process may use."""
 
 import os
 import sys
 
 
+def core_numbers() -> list[int]:
+    if sys.platform == "linux":
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return len(core_numbers())

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from covey.config.stored import from_stored
+from covey.config.tasks import CLASS_KEY
 from covey.config.validation import Count, Model, validate
 from covey.envs.registry import Task, make_task, open_pool, task_name
 from covey.errors import SettingsError
@@ -61,10 +62,14 @@ def team_and_task(
             raise SettingsError("name a task for this team, such as mpe/simple_spread_v3")
         return source, make_task(task, env_args)
     origin = source.origin
-    task = origin.task if task is None else task
+    stored = from_stored(origin.env_args)
+    if task is None:
+        task = origin.task
+    else:  # whoever names the task does not expect the file to choose code to import
+        stored = {key: value for key, value in stored.items() if key != CLASS_KEY}
     if task_name(task) != origin.task:
         return source, make_task(task, env_args, env_timeout=origin.env_timeout)
-    options = {**from_stored(origin.env_args), **(env_args or {})}
+    options = {**stored, **(env_args or {})}
     workers, timeout = origin.env_workers, origin.env_timeout
     return source, make_task(task, options, env_workers=workers, env_timeout=timeout)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.spaces import ActionSpace, Box, Composite, Discrete, Space, choices, leaves
+from covey.spaces import ActionSpace, Box, Composite, Discrete, Space, choices, leaves, one_hot_size
 from covey.types import Array, TeamSpec
 
 
@@ -111,7 +111,7 @@ def encode_mask(spec: TeamSpec, index: int, mask: Any, xp: Any = np) -> Array:
         raise ValueError("continuous actions cannot be masked")
     nested = isinstance(mask, tuple | list) and len(mask) > 0 and np.ndim(mask[0]) > 0
     flat = xp.concatenate([xp.asarray(p) for p in mask]) if nested else xp.asarray(mask).ravel()
-    size = sum(choice.n for choice in choices(space))
+    size = one_hot_size(space)
     if flat.size != size:
         raise ValueError(f"the action mask has {flat.size} entries, but there are {size} actions")
     # Real slots come first in reading order, and the slots of padded parts stay open.
@@ -123,7 +123,7 @@ def decode_mask(spec: TeamSpec, index: int, mask: Array) -> np.ndarray:
     """Agent `index`'s mask without its padding, flat, in PettingZoo's int8."""
     space = spec.agents[index].action_space
     assert not isinstance(space, Box)
-    size = sum(choice.n for choice in choices(space))
+    size = one_hot_size(space)
     return np.asarray(mask)[spec.action_slots[index]][:size].astype(np.int8)
 
 

@@ -18,6 +18,7 @@ from covey.config.settings import Settings
 from covey.config.validation import validate
 from covey.envs.registry import Task, make_task, task_name
 from covey.errors import RunError, SettingsError, unknown
+from covey.garbage import collector_paused
 from covey.runs.folder import LAST_POLICY, RunFolder, require_unused, run_prefix
 from covey.runs.metrics import read_metrics, require_logger
 from covey.xuance import configs
@@ -99,8 +100,8 @@ class Runner:
             require_unused(self.out)
         for notice in self.notices:
             print(f"Note: {notice}", file=sys.stderr)
-        from covey.training.loop import Run
-
+        with collector_paused():
+            from covey.training.loop import Run
         task = self.build_task() if task is None else task
         return Run(self.settings, task, folder or self.out, self.callbacks)
 
@@ -225,8 +226,5 @@ def resume(
                 f"{name} cannot change in a resumed run; start a new one with init_from={run_dir}"
             )
     runner = Runner(resolved, env, callbacks=callbacks)
-    folder.lock()
-    try:
+    with folder.locked():
         return runner._train(folder)
-    finally:
-        folder.unlock()

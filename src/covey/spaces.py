@@ -103,6 +103,10 @@ def choices(space: Discrete | MultiDiscrete) -> tuple[Discrete, ...]:
     return (space,) if isinstance(space, Discrete) else space.parts
 
 
+def one_hot_size(space: Discrete | MultiDiscrete) -> int:
+    return sum(choice.n for choice in choices(space))
+
+
 def compact_bound(values: np.ndarray) -> float | tuple[float, ...]:
     """An array of bounds as a `Box` holds it."""
     flat = values.astype(float).ravel()

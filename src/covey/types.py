@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from covey.errors import TaskError
-from covey.spaces import ActionSpace, Box, Discrete, Space, choices, leaves
+from covey.spaces import ActionSpace, Box, Discrete, Space, choices, leaves, one_hot_size
 
 Array = Any  # a JAX or NumPy array; naming JAX's class here would import it
 
@@ -35,9 +35,7 @@ class AgentSpec:
     def vector_size(self) -> int:
         """How many numbers the observation holds outside images, with choices one-hot."""
         return sum(
-            (0 if leaf.image_shape else leaf.size)
-            if isinstance(leaf, Box)
-            else sum(choice.n for choice in choices(leaf))
+            (0 if leaf.image_shape else leaf.size) if isinstance(leaf, Box) else one_hot_size(leaf)
             for _, leaf in leaves(self.observation_space)
         )
 

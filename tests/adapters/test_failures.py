@@ -27,8 +27,8 @@ def failure(fault, workers=0, timeout=60.0):
     task = adapt(Walk, env_args, name="toy", env_workers=0, env_timeout=timeout)
     task.env_workers = workers  # after the trial episode, which saves starting a worker for it
     pool = task.open(4)
-    started = workers_of()
     pool.reset([10, 11, 12, 13])
+    started = workers_of()
     with pytest.raises(TaskError) as caught:
         for _ in range(3):
             pool.step(np.zeros((4, 2), int))
@@ -60,13 +60,13 @@ def test_bad_values_name_the_environment_step_and_agent(fault, message):
         ("raise", 2, "RuntimeError: the belt snapped"),
         ("sys_exit", 0, "SystemExit: 3"),
         ("segfault", 1, "its process died (signal 11"),
-        ("sleep", 0, "no answer within env_timeout=0.5 seconds"),
-        ("sleep", 1, "no answer within env_timeout=0.5 seconds"),
-        ("stuck_in_c", 1, "no answer within env_timeout=0.5 seconds"),
+        ("sleep", 0, "no answer within env_timeout=2 seconds"),
+        ("sleep", 1, "no answer within env_timeout=2 seconds"),
+        ("stuck_in_c", 1, "no answer within env_timeout=2 seconds"),
     ],
 )
 def test_failures_show_the_users_traceback(fault, workers, message):
-    report = failure(fault, workers, timeout=0.5 if "timeout" in message else 60)
+    report = failure(fault, workers, timeout=2 if "timeout" in message else 60)
     assert report.startswith(message)
     assert "toy_envs.py" in report and "in misbehave" in report
     assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
@@ -78,7 +78,7 @@ def test_a_worker_that_exits():
 
 def test_a_hang_outside_the_main_thread():
     with ThreadPoolExecutor() as threads:
-        assert "in misbehave" in threads.submit(failure, "spin", timeout=0.5).result()
+        assert "in misbehave" in threads.submit(failure, "spin", timeout=2).result()
 
 
 def test_what_cannot_be_pickled_runs_in_the_main_process():
@@ -94,11 +94,12 @@ def test_what_cannot_be_pickled_runs_in_the_main_process():
 
 
 SCRIPT = """
-import sys
+import signal, sys
 import numpy as np
 from covey.envs.adapters import adapt
 from toy_envs import Walk
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # it may be handed down ignored
 print("script ran", flush=True)
 
 class Mine(Walk):

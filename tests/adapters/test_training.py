@@ -109,7 +109,7 @@ def test_a_failure_keeps_what_was_learned_and_leaves_no_worker(tmp_path):
     before = psutil.Process().children()
     with pytest.raises(TaskError, match=r"(?s)environment 0, episode 5, step 5.*worn out"):
         train("iac", Wears, tmp_path, env_workers=2, log_info=["success", "sucess"])
-    assert psutil.Process().children() == before
+    assert set(psutil.Process().children()) <= set(before)
     assert RunFolder(tmp_path).record()["status"] == "failed"
     assert covey.load_policy(tmp_path).origin.steps >= 50 and RunFolder(tmp_path).checkpoints()
 

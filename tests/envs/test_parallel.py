@@ -78,6 +78,8 @@ def test_a_task_passes_pettingzoos_own_tests(task, env_args):
 
     parallel = CompiledParallelEnv(env, render_mode="rgb_array")
     parallel.reset(seed=0)
+    for name in parallel.agents:
+        parallel.action_space(name).seed(0)
     actions = {name: parallel.action_space(name).sample() for name in parallel.agents}
     for name, observation in parallel.step(actions)[0].items():
         assert parallel.observation_space(name).contains(observation)

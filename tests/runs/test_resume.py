@@ -83,7 +83,10 @@ def keyboard():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_ctrl_c_saves_even_if_a_launcher_repeats_it(kind, keyboard, unbroken, tmp_path):
+def test_ctrl_c_saves_even_if_a_launcher_repeats_it(
+    kind, keyboard, unbroken, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("covey.training.interrupts.ECHO_SECONDS", 3600)
     with pytest.raises(KeyboardInterrupt):
         train(kind, tmp_path, callbacks=lambda now: now.step >= 1000 and (keyboard(), keyboard()))
     assert 1000 <= saved_steps(tmp_path)[0] < 1024

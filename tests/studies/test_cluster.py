@@ -32,7 +32,7 @@ def watch(progress):
 """
 
 DRIVER = """
-import json, os, pathlib, threading, time
+import contextlib, json, os, pathlib, threading, time
 import covey, psutil, kitchen
 from covey.studies.cluster import PRIVATE_NODE, private_ray
 from ray.cluster_utils import Cluster
@@ -45,12 +45,15 @@ covey.study(study, out="local", workers=1)
 def kill_midway():
     while not os.path.exists("diary.halfway"):
         time.sleep(0.1)
-    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    sockets = [each for process in family for each in process.net_connections()]
+    sockets, commands = [], []
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        with contextlib.suppress(psutil.NoSuchProcess):  # Ray's helpers come and go
+            sockets += process.net_connections()
+            commands.append(" ".join(process.cmdline()[:3]))
     facts = {
         "listening": [each.laddr.ip for each in sockets if each.status == "LISTEN"],
         "peers": [each.raddr.ip for each in sockets if each.raddr],
-        "commands": [" ".join(process.cmdline()[:3]) for process in family],
+        "commands": commands,
     }
     pathlib.Path("network.json").write_text(json.dumps(facts))
     cluster.remove_node(second, allow_graceful=False)

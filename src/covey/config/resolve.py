@@ -101,7 +101,7 @@ def _fit_preset(settings: Settings, base: Mapping[str, Any], given: Mapping[str,
     if settings.sequence_length == 1 and settings.uses_replay:
         fitted["td_lambda"] = 0.0
     if base.get("td_lambda"):  # its batch_size counts whole sequences, with or without lambda
-        fitted["sequence_length"] = max(settings.horizon_size, 2)
+        fitted["sequence_length"] = _long_sequence(settings)
     if "learning_rate_critic" in base:
         ratio = base["learning_rate_critic"] / base["learning_rate"]
         fitted["learning_rate_critic"] = float(f"{ratio * settings.learning_rate:.6g}")
@@ -113,9 +113,13 @@ def _fit_preset(settings: Settings, base: Mapping[str, Any], given: Mapping[str,
     return settings.model_copy(update={k: v for k, v in fitted.items() if k not in given})
 
 
+def _long_sequence(settings: Settings) -> int:
+    return max(settings.horizon_size, 2)
+
+
 def _smallest_buffer(settings: Settings) -> int:
     horizon = settings.horizon_size
-    rollouts = -(-(settings.sequence_length or max(horizon, 2)) // horizon) + 1
+    rollouts = -(-(settings.sequence_length or _long_sequence(settings)) // horizon) + 1
     return settings.parallels * horizon * rollouts
 
 
@@ -128,7 +132,7 @@ def _complete(settings: Settings) -> Settings:
         "eval_interval": max(steps // 10, 1),
         "decay_step_greedy": max(steps // 5, 1),
         "fingerprint_steps": steps,
-        "sequence_length": max(settings.horizon_size, 2) if long_sequences else 1,
+        "sequence_length": _long_sequence(settings) if long_sequences else 1,
     }
     unset = {name: value for name, value in derived.items() if getattr(settings, name) is None}
     return settings.model_copy(update=unset)

@@ -14,6 +14,7 @@ from covey.config.stored import to_stored
 from covey.config.validation import Count, Model, Number
 
 MOST_STEPS = 2_000_000_000  # step counters are int32
+ENV_TIMEOUT = 60.0
 ADAPTER_SETTINGS = ("log_info", "env_workers", "env_timeout")
 
 
@@ -96,7 +97,7 @@ class Settings(Model):
     # Rewards
     gamma: Fraction = _setting(0.99, "The discount.", NUMBER)
     team_reward: Annotated[Literal["mean", "sum"], Lower] | None = _setting(
-        None, "How the agents' rewards are joined. Unset, the task's convention."
+        None, "How the agents' rewards are joined: `mean` or `sum`. Unset, the task's convention."
     )
     individual_rewards: bool = _setting(False, "Train each agent on its own reward.")
     reward_scale: Positive = _setting(
@@ -110,7 +111,9 @@ class Settings(Model):
     actor_hidden_size: Layers = _setting((64,), "The actor's last dense layers.", ACTOR_CRITIC)
     critic_hidden_size: Layers = _setting((64,), "The critic's last dense layers.", ACTOR_CRITIC)
     q_hidden_size: Layers = _setting((64,), "The Q network's last dense layers.", Q_LEARNING)
-    activation: Annotated[Activation, Lower] = _setting("relu", "Follows each dense layer.")
+    activation: Annotated[Activation, Lower] = _setting(
+        "relu", "Follows each dense layer: `relu`, `tanh`, `leaky_relu`, `elu` or `sigmoid`."
+    )
     use_layer_norm: bool = _setting(False, "Normalise each dense layer's outputs.")
     use_obsnorm: bool = _setting(False, "Standardise observations and the state as they come.")
     use_last_action: bool = _setting(False, "Give each agent its own previous action.")
@@ -125,7 +128,9 @@ class Settings(Model):
     use_actions_mask: bool = _setting(True, "Obey the task's action masks.")
 
     # The optimiser
-    optimizer: Annotated[Literal["adam", "rmsprop"], Lower] = _setting("adam", "The optimiser.")
+    optimizer: Annotated[Literal["adam", "rmsprop"], Lower] = _setting(
+        "adam", "`adam` or `rmsprop`."
+    )
     learning_rate: Positive = _setting(1e-3, "The learning rate at the start.", NUMBER)
     learning_rate_critic: Positive | None = _setting(
         None,
@@ -173,7 +178,7 @@ class Settings(Model):
     )
     critic_input: Annotated[Literal["history_and_state", "state"], Lower] = _setting(
         "history_and_state",
-        "What a central critic reads. The state alone can bias the gradient.",
+        "What a central critic reads: `history_and_state`, or `state`, which risks bias.",
         _only(lambda a: a.actor_critic and a.central),
     )
 
@@ -207,7 +212,9 @@ class Settings(Model):
         1000, "Steps before the first update.", REPLAY, NUMBER, ge=0, le=MOST_STEPS
     )
     importance_sampling: bool = _setting(
-        False, "Weight old steps by how likely the teammates' actions are now.", Q_LEARNING
+        False,
+        "Weight old steps by how likely the teammates' actions are now. Mixers refuse it.",
+        Q_LEARNING,
     )
     fingerprint: bool = _setting(False, "Add epsilon and the step count to inputs.", Q_LEARNING)
     fingerprint_steps: Steps | None = _setting(
@@ -271,7 +278,7 @@ class Settings(Model):
         None, "Processes for Python environments; 0 uses none.", PYTHON_TASK, ge=0, le=4096
     )
     env_timeout: Positive = _setting(
-        60.0, "Seconds before a Python environment counts as hung.", PYTHON_TASK
+        ENV_TIMEOUT, "Seconds before a Python environment counts as hung.", PYTHON_TASK
     )
 
     @property

@@ -13,8 +13,10 @@ from covey.envs.adapters.probing import faults, random_actions
 from covey.envs.base import Env, PythonTask
 from covey.envs.registry import make_task, open_pool, task_name, task_notices
 from covey.errors import SettingsError, TaskError, unknown
-from covey.spaces import Box, Composite, Discrete, Space, choices, leaves
+from covey.spaces import Box, Composite, Discrete, Space, leaves, one_hot_size
 from covey.types import Observation, Outcome, TeamSpec
+
+MOST_SECONDS = 10.0
 
 COMPARED_STEPS = 30
 TOLERANCE = 1e-5
@@ -72,18 +74,16 @@ def check_built(
     environments: int = 8,
     steps: int = 200,
     longest_episode: int = 10_000,
-    seconds: float = 10.0,
-    seed: int = 0,
     name: str = "the task",
 ) -> CheckReport:
-    """Step each environment `steps` times, and on until an episode ends, for at most `seconds`."""
+    """Step each environment `steps` times, and on until an episode ends, within `MOST_SECONDS`."""
     inspection = _Inspection(task, environments)
-    seeds = list(range(seed, seed + environments))
+    seeds = list(range(environments))
     patience = task.spec.max_steps + 1 if task.spec.max_steps else longest_episode
-    first = inspection.play(seeds, steps, patience, seconds)
+    first = inspection.play(seeds, steps, patience, MOST_SECONDS)
     played, episodes, times = inspection.steps, inspection.episodes, inspection.times[1:]
     if first:
-        inspection.judge_seeds(first, seeds, seconds)
+        inspection.judge_seeds(first, seeds, MOST_SECONDS)
     if played and not inspection.failed:
         inspection.judge_play(played // environments, episodes, patience)
     return CheckReport(
@@ -223,7 +223,7 @@ def _vector_bounds(space: Space) -> tuple[np.ndarray, np.ndarray]:
     sides = [np.zeros((2, 0))]
     for _, leaf in leaves(space):
         if not isinstance(leaf, Box):
-            sides.append(np.repeat([[0], [1]], sum(choice.n for choice in choices(leaf)), axis=1))
+            sides.append(np.repeat([[0], [1]], one_hot_size(leaf), axis=1))
         elif not leaf.image_shape:
             sides.append(np.array(leaf.bounds()))
     low, high = np.hstack(sides)

@@ -166,10 +166,9 @@ class Policy(eqx.Module):
 
     def for_play(self, greedy: bool) -> Self:
         """The policy without its exploration. Sampling Q policies keep their last epsilon."""
-        if self.design.kind == "bounded_softmax":
-            return replace(self, design=replace(self.design, kind="softmax"))
-        if self.design.kind == "epsilon_greedy" and greedy:
-            # The largest value is also the softmax's mode, even where epsilon is 1.
+        kind = self.design.kind
+        # The largest value is also the softmax's mode, even where epsilon is 1.
+        if kind == "bounded_softmax" or (kind == "epsilon_greedy" and greedy):
             return replace(self, design=replace(self.design, kind="softmax"))
         return self
 

@@ -5,6 +5,8 @@ import json
 import platform
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import metadata
 from os import PathLike
 from pathlib import Path
@@ -48,6 +50,14 @@ def fresh_folder(parent: str | PathLike[str], name: str) -> Path:
     return path
 
 
+def policy_path(source: str | PathLike[str], best: bool = False) -> Path:
+    """`source` is a run folder or a policy file."""
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return path / (BEST_POLICY if best else LAST_POLICY)
+    return path.with_name(BEST_POLICY) if best else path
+
+
 def require_unused(path: Path) -> None:
     if path.exists() and (
         not path.is_dir()
@@ -88,6 +98,14 @@ class RunFolder:
 
     def unlock(self) -> None:
         self._lock.release()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.lock()
+        try:
+            yield
+        finally:
+            self.unlock()
 
     def write_settings(self, settings: Settings) -> None:
         values = {"format_version": FORMAT_VERSION} | settings.effective()

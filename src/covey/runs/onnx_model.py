@@ -13,7 +13,7 @@ from covey.encoding import decode_action, encode_mask, encode_observation
 from covey.formats import FORMAT_VERSION
 from covey.policies import single
 from covey.policies.agent import Agent
-from covey.spaces import ActionSpace, Box, Composite, Discrete, Space, choices, leaves
+from covey.spaces import ActionSpace, Box, Composite, Discrete, Space, choices, leaves, one_hot_size
 from covey.types import Array, TeamSpec
 
 OPSET = 21
@@ -41,7 +41,7 @@ def _input_ports(agent: Agent) -> dict[str, Port]:
     agents, bits = design.spec.n_agents, design.message_bits
     ports = _observation_ports(design.spec.agents[agent.index].observation_space)
     if design.masks and not isinstance(space, Box):
-        ports["action_mask"] = _port("mask", (sum(part.n for part in choices(space)),), "bool")
+        ports["action_mask"] = _port("mask", (one_hot_size(space),), "bool")
 
     def remember(name: str, first: np.ndarray) -> None:
         about = {"initial": first.flat[0].item(), "next": f"next_{name}"}

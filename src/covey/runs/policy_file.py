@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pydantic
 
+from covey.config.settings import ENV_TIMEOUT
 from covey.policies.design import Design
 from covey.policies.policy import Policy
-from covey.runs.folder import BEST_POLICY, LAST_POLICY
+from covey.runs.folder import policy_path
 from covey.runs.storage import load_arrays, save_arrays
 from covey.runs.trees import fill, named_arrays
 
@@ -23,7 +24,7 @@ class Origin:
     team_reward: str
     steps: int
     env_workers: int | None = None
-    env_timeout: float = 60.0
+    env_timeout: float = ENV_TIMEOUT
 
 
 def save_policy(path: Path, policy: Policy, origin: Origin) -> None:
@@ -32,12 +33,7 @@ def save_policy(path: Path, policy: Policy, origin: Origin) -> None:
 
 
 def read_policy(source: str | PathLike[str], best: bool = False) -> tuple[Policy, Origin]:
-    """`source` is a run folder or a policy file."""
-    path = Path(source).expanduser()
-    if path.is_dir():
-        path /= BEST_POLICY if best else LAST_POLICY
-    elif best:
-        path = path.with_name(BEST_POLICY)
+    path = policy_path(source, best)
     arrays, header = load_arrays(path, "policy")
     design = pydantic.TypeAdapter(Design).validate_python(header["design"])
     template = Policy.create(design, np.random.default_rng(0))

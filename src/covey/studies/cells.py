@@ -109,14 +109,10 @@ def make_room(cell: Cell, study: Path) -> bool:
     """Shelve a run with other settings, and bring back one with these. Says whether it shelved."""
 
     def move(source: Path, target: Path) -> None:
-        folder = RunFolder(source)
-        folder.lock()  # so that a run in progress is not moved
-        try:
-            with writing(target):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                source.replace(target)
-        finally:
-            folder.unlock()
+        # Locked, so that a run in progress is not moved.
+        with RunFolder(source).locked(), writing(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            source.replace(target)
 
     if changed := holds_another_run(cell):
         target = _shelf(cell, study, _stored_digest(cell.path))

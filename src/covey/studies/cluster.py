@@ -18,6 +18,7 @@ from covey.studies.pool import (
     Pool,
     Process,
 )
+from covey.studies.text import first_line
 
 LOCAL = "local"
 TRIES_TO_START = 3
@@ -88,7 +89,7 @@ class Remote:
         try:
             return bytes(ray.get(self.actor.ask.remote(message)))
         except ray.exceptions.RayError as error:
-            raise MachineLost(str(error).strip().partition("\n")[0]) from None
+            raise MachineLost(first_line(str(error))) from None
 
     def interrupt(self) -> None:
         self.actor.interrupt.remote()

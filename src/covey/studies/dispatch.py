@@ -14,7 +14,7 @@ from covey.config.algorithms import ALGORITHMS
 from covey.config.tasks import REGISTRY_ENV
 from covey.envs.adapters.task import pickle_for_workers
 from covey.errors import RunError, SettingsError
-from covey.runs.folder import LAST_POLICY, RunFolder
+from covey.runs.folder import RunFolder, policy_path
 from covey.runs.storage import write_text
 from covey.studies.cells import DONE, ERROR, Cell, status
 from covey.studies.messages import Check, Died, Setup, Train, Update, UserCode
@@ -29,10 +29,7 @@ Judge = Callable[[Mapping[str, float]], bool]
 
 
 def _start_policy(cell: Cell) -> Path | None:
-    if cell.settings.init_from is None:
-        return None
-    path = Path(cell.settings.init_from).expanduser()
-    return path / LAST_POLICY if path.is_dir() else path
+    return None if cell.settings.init_from is None else policy_path(cell.settings.init_from)
 
 
 class Dispatcher:
@@ -116,8 +113,7 @@ class Dispatcher:
         with contextlib.ExitStack() as locks:
             for cell in cells:
                 folder = RunFolder(cell.path)
-                folder.lock()
-                locks.callback(folder.unlock)
+                locks.enter_context(folder.locked())
                 folder.write_settings(cell.settings)
                 (cell.path / ERROR).unlink(missing_ok=True)
             if self.pool.shares_disk:

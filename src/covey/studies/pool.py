@@ -13,8 +13,8 @@ from importlib import metadata
 from typing import Any, Protocol
 
 import cloudpickle
-import psutil
 
+from covey.cores import core_numbers
 from covey.envs.adapters.crew import Worker
 from covey.errors import RunError
 from covey.studies.messages import CountDevices, Died, Setup, Update
@@ -152,8 +152,7 @@ class LocalPool(Pool):
 
     def __init__(self, setup: Setup, jobs: int, workers: int | None) -> None:
         platform, count = _accelerators(setup)
-        affinity = getattr(psutil.Process(), "cpu_affinity", None)
-        cores = affinity() if affinity else list(range(os.cpu_count() or 1))
+        cores = core_numbers()
         if platform == "cpu":
             size = min(workers or max(len(cores) // setup.devices, 1), jobs)
             shares = [cores[place::size] if size <= len(cores) else None for place in range(size)]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from covey.errors import CoveyError, RunError, unknown
-from covey.runs.folder import CONFIG, RunFolder
+from covey.runs.folder import CONFIG, RECORD, RunFolder
 from covey.runs.metrics import read_metrics
 from covey.studies.cells import DONE, ERROR, MANIFEST, read_manifest, status, stored_essentials
 from covey.studies.text import first_line, printable
@@ -54,7 +54,7 @@ def _find(root: Path, found: Found) -> Iterator[tuple[Path, str | None, str | No
             runs, problems = read_manifest(Path(parent))
             found.failures += map(printable, problems)
             yield from runs
-        elif CONFIG in files and not {"run.json", ERROR}.isdisjoint(files):
+        elif CONFIG in files and not {RECORD, ERROR}.isdisjoint(files):
             yield Path(parent), None, None
         else:
             continue

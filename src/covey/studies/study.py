@@ -101,14 +101,11 @@ def study(
         print(f"Note: {printable(notice)}", file=sys.stderr)
     callbacks = (callbacks,) if callable(callbacks) else callbacks
     engine = {"sources": plan.sources, "callbacks": callbacks, "ray": ray, "workers": workers}
-    folder.lock()
-    try:
+    with folder.locked():
         with resumable(folder.path):
             cells, best = _carry_out(plan, searches, folder.path, verbose, engine)
         report = read_report(folder.path)
         page = report.write(folder.path / "report")
-    finally:
-        folder.unlock()
     if verbose:
         print(f"{report}\nThe report is {page}")
     return StudyResult(folder.path, [cell.path for cell in cells], report.failures, best)

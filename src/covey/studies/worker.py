@@ -178,8 +178,7 @@ class Server:
                 if self._tell(Update(index, progress.metrics, files)):
                     progress.stop()
 
-        folder.lock()
-        try:
+        with folder.locked():
             folder.write_settings(cell.settings)  # a machine of a cluster has not been sent them
             with self._starting:  # the first of several threads compiles for all
                 run = self._runner(cell, report).start(folder, self._task(cell))
@@ -190,8 +189,6 @@ class Server:
                     together.join(run.trainer)
                 folder.write_settings(cell.settings)  # as given, not quietened
                 run.train(cell.settings.running_steps)
-        finally:
-            folder.unlock()
 
 
 def main(*handles: int) -> None:

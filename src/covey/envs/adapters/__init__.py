@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from covey.config.settings import ENV_TIMEOUT
 from covey.envs.adapters.raw import RawMultiAgentEnv
 from covey.envs.base import Env, PythonTask
 from covey.errors import SettingsError
@@ -19,7 +20,7 @@ def adapt(
     name: str,
     log_info: tuple[str, ...] = (),
     env_workers: int | None = None,
-    env_timeout: float = 60.0,
+    env_timeout: float = ENV_TIMEOUT,
 ) -> Env | PythonTask:
     """The task for `source`: an outside task's name, a class or factory, or a compiled environment.
 

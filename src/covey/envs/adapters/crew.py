@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from covey.cores import core_numbers
 from covey.envs.adapters.guard import hang_message
 from covey.envs.adapters.recipe import Recipe
 from covey.errors import CoveyError, TaskError
@@ -58,6 +59,14 @@ class Worker:
         text = self.crash_log.read().decode(errors="replace").strip()
         return f"\n\n{text}" if text else ""
 
+    def awaited_words(self) -> str:
+        """`last_words`, once a worker that may be waiting for a core has begun to write them."""
+        deadline = time.monotonic() + GRACE_SECONDS
+        while not os.fstat(self.crash_log.fileno()).st_size and time.monotonic() < deadline:
+            time.sleep(0.01)
+        time.sleep(POLL_SECONDS)
+        return self.last_words()
+
     def cause_of_death(self) -> str:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(GRACE_SECONDS)
@@ -81,7 +90,7 @@ def _stop_all(workers: list[Worker], owner: int) -> None:
 def _schedule(pids: list[int]) -> None:
     """Keep workers from preempting the parent that wakes them, and off each other's cores."""
     if sys.platform == "linux":
-        cores = sorted(os.sched_getaffinity(0))
+        cores = core_numbers()
         with contextlib.suppress(OSError):  # only speed depends on it
             for index, pid in enumerate(pids):
                 os.sched_setscheduler(pid, os.SCHED_BATCH, os.sched_param(0))
@@ -176,8 +185,7 @@ class RemoteGroups:
                 # Named first, as the signal may wake the environment and let the worker move on.
                 failure = self._failure(indices, hang_message(self.recipe.timeout))
                 worker.process.send_signal(signal.SIGUSR1)  # makes it write its stack
-                time.sleep(POLL_SECONDS)
-                raise TaskError(f"{failure}{worker.last_words()}")
+                raise TaskError(f"{failure}{worker.awaited_words()}")
         try:
             return pickle.loads(worker.connection.recv_bytes())
         except (EOFError, ConnectionError):
