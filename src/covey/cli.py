@@ -1,5 +1,7 @@
 """The `covey` command. Each subcommand imports what it needs, so help and errors come at once."""
 
+import atexit
+import gc
 import json
 import sys
 from pathlib import Path
@@ -228,6 +230,7 @@ def list_(what: Literal["algorithms", "tasks", "settings"] | None = None, /) -> 
 
 
 def main(arguments: list[str] | None = None) -> None:
+    atexit.register(gc.freeze)  # spares the last sweep over everything that JAX made
     try:
         command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
         command(*bound.args, **bound.kwargs)

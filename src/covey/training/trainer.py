@@ -1,5 +1,7 @@
 """Holds a run's state on the devices and moves it forward. It knows nothing of files."""
 
+import importlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -9,9 +11,11 @@ import numpy as np
 
 from covey.config.resolve import check_actions
 from covey.config.settings import Settings
+from covey.envs.adapters.compiled import check_compiled
 from covey.envs.base import Env
 from covey.envs.registry import Task
-from covey.errors import RunError, unknown
+from covey.errors import RunError
+from covey.garbage import collector_paused
 from covey.maths.shards import Shards
 from covey.policies.design import Design
 from covey.policies.policy import Policy
@@ -30,14 +34,22 @@ from covey.training.program import (
 from covey.training.rollout import Collector, Cursor, PoolSteps, zeros
 from covey.types import Trajectory
 
-NETWORKS, ENVIRONMENTS, POOL, EVALUATION, TEST = range(
-    1, 6
-)  # separate random streams from one seed
+# Separate random streams from one seed.
+NETWORKS, ENVIRONMENTS, POOL, EVALUATION, TEST = range(1, 6)
+NEEDED_LATER = ("tensorboardX", "scipy.special", "matplotlib", "matplotlib.figure")
 
 
 @lru_cache(maxsize=8)
 def _executable(program: Program, structure: Any, shapes: tuple) -> Any:
-    return compile_for(program.devices, program.function.lower(*structure.unflatten(shapes)))
+    with collector_paused():
+        lowered = program.function.lower(*structure.unflatten(shapes))
+        # Compiling lets go of Python, and for much of its time of a core.
+        with ThreadPoolExecutor(1) as thread:
+            compiling = thread.submit(compile_for, program.devices, lowered)
+            for module in NEEDED_LATER:
+                if not compiling.done():
+                    importlib.import_module(module)
+        return compiling.result()
 
 
 def _shapes(tree: Any, sharding: Any = None) -> Any:
@@ -101,7 +113,8 @@ class Trainer:
         settings, seed = self.settings, [self.settings.seed, ENVIRONMENTS]
         if isinstance(self.task, Env):
             cursor = self.collector.start_compiled(self.task, seed, settings.parallels)
-            self._check_info_keys(self.task, cursor)
+            if settings.log_info:
+                check_compiled(self.task, settings.log_info)
         else:
             self._pool = PoolSteps(self.task.open(settings.parallels), [settings.seed, POOL])
             cursor = self.collector.start(seed, None, self._pool.first)
@@ -124,15 +137,6 @@ class Trainer:
             needed + self.execute.memory_analysis().temp_size_in_bytes * len(self.devices)
         )
         self._place(State(common, PerEnv(cursor, zeros(kept), episodes)))
-
-    def _check_info_keys(self, env: Env, cursor: Cursor) -> None:
-        if self.settings.log_info:
-            size, agents = cursor.memory.shape[:2]
-            actions = self.design.no_actions(size, agents)
-            keys = jax.random.wrap_key_data(cursor.key, impl="threefry2x32")
-            info = jax.eval_shape(env.step_batch, cursor.env, actions, keys)[1].info
-            for key in set(self.settings.log_info) - set(info):
-                raise unknown("log_info key", key, info)
 
     def _trajectory_shapes(self, cursor: Cursor) -> Trajectory:
         horizon, (size, agents, _) = self.settings.horizon_size, cursor.memory.shape
