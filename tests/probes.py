@@ -93,7 +93,11 @@ def assemble(algo, env, **given):
     design = Design.of(settings, env.spec)
     learner, policy = make_learner(settings, design, Shards()), Policy.create(design, rng)
     policy = replace(policy, weights=shaken(policy.weights), epsilon=np.float32(0.3))
-    return learner, learner.initialise(policy, rng)
+    learned = learner.initialise(policy, rng)
+    if settings.algorithm.actor_critic:  # a critic starts at 0, whatever it reads
+        coach = shaken(learned.coach)
+        learned = learned._replace(coach=coach, target=learned.target and coach)
+    return learner, learned
 
 
 def critic_memory(learner, learned, trajectory):

@@ -189,6 +189,15 @@ def test_zero_rewards_are_safe_and_a_late_nan_stops_the_run(tmp_path):
     assert kept.origin.steps == 796 and np.isfinite(flat(kept.policy)).all()
 
 
+@pytest.mark.parametrize("algo", ["ippo", "coma"])
+def test_a_policy_stays_as_it_is_until_the_first_reward(algo):
+    given = {"parallels": 4, "horizon_size": 8, "ent_coef": 0, "use_advnorm": True}
+    trainer = Trainer(settings_for(algo, GoesBad(), **given), GoesBad())
+    before = flat(trainer.policy.weights)
+    trainer.advance(400)
+    np.testing.assert_array_equal(flat(trainer.policy.weights), before)
+
+
 class Cornered(Kitchen):
     def observe(self, state):
         seen = super().observe(state)

@@ -64,11 +64,12 @@ class ActorCritic(Learner):
         networks: list[Network | Duelling] = []
         for estimator, inputs in zip(self.critic.estimators, all_inputs, strict=True):
             create = partial(Network.create, rng, shape, design.sharing, inputs)
-            value = create(np.ones(1))
+            # Values start at 0. Until a reward comes, random ones would be taken for advantages,
+            # and standardising would magnify them until the policy stopped exploring.
+            value = create(np.zeros(1))
             if estimator.kind == "q":
-                # Random differences between actions would be taken for advantages.
-                gains = np.full(design.spec.action_slots.shape[1], 0.01)
-                networks.append(Duelling(value, create(gains)))
+                differences = create(np.zeros(design.spec.action_slots.shape[1]))
+                networks.append(Duelling(value, differences))
             else:
                 networks.append(value)
         coach = tuple(networks)
