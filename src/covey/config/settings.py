@@ -128,8 +128,8 @@ class Settings(Model):
     use_actions_mask: bool = _setting(True, "Obey the task's action masks.")
 
     # The optimiser
-    optimizer: Annotated[Literal["adam", "rmsprop"], Lower] = _setting(
-        "adam", "`adam` or `rmsprop`."
+    optimizer: Annotated[Literal["adam", "rmsprop", "muon"], Lower] = _setting(
+        "adam", "`adam`, `rmsprop` or `muon`."
     )
     learning_rate: Positive = _setting(1e-3, "The learning rate at the start.", NUMBER)
     learning_rate_critic: Positive | None = _setting(

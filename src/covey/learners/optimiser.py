@@ -10,6 +10,11 @@ import optax
 from covey.config.settings import Settings
 from covey.types import Array
 
+MOMENTUM = 0.9
+# Muon leaves narrower matrices, such as most output layers, to Adam.
+NARROWEST_MATRIX = 16
+MATRIX_STEP = 0.8
+
 
 def _flatten(stacked: Any) -> Array:
     """[set, parameter]. One long vector costs far fewer operations than many short ones."""
@@ -25,7 +30,25 @@ def _unflatten(flat: Array, like: Any) -> Any:
 def _transformation(settings: Settings) -> optax.GradientTransformation:
     if settings.optimizer == "rmsprop":
         return optax.scale_by_rms(decay=0.99, eps=1e-5, eps_in_sqrt=False)
-    return optax.scale_by_adam(eps=1e-8)
+    return optax.scale_by_adam(b1=MOMENTUM, eps=1e-8)
+
+
+def orthogonalised(matrices: Array) -> Array:
+    """[set, row, column], with singular values moved towards 1 by three Newton-Schulz steps."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalised(matrices.mT).mT
+    matrices = matrices / (jnp.linalg.norm(matrices, axis=(1, 2), keepdims=True) + 1e-12)
+    for _ in range(3):
+        gram = matrices @ matrices.mT
+        matrices = 3.4445 * matrices + (2.0315 * gram @ gram - 4.775 * gram) @ matrices
+    return matrices
+
+
+def _muon(adam_direction: Array, momentum: Array) -> Array:
+    """A wide matrix moves about equally along every direction of its momentum."""
+    if momentum.ndim != 3 or min(momentum.shape[1:]) < NARROWEST_MATRIX:
+        return adam_direction
+    return MATRIX_STEP * max(momentum.shape[1:]) ** 0.5 * orthogonalised(momentum)
 
 
 def initial_state(settings: Settings, stacked: Any) -> Any:
@@ -46,4 +69,9 @@ def descend(
         )
     gradients = gradients + settings.weight_decay * weights
     directions, state = jax.vmap(_transformation(settings).update)(gradients, state)
+    if settings.optimizer == "muon":
+        nesterov = MOMENTUM * state.mu + (1 - MOMENTUM) * gradients
+        by_layer = jax.tree.map(_muon, *(_unflatten(x, stacked) for x in (directions, nesterov)))
+        moved = jax.tree.map(lambda old, step: old - learning_rate * step, stacked, by_layer)
+        return moved, state, norms.mean()
     return _unflatten(weights - learning_rate * directions, stacked), state, norms.mean()
