@@ -9,13 +9,17 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from covey.runs.folder import RECORD, RunFolder
 from covey.runs.metrics import read_metrics
+
+IN_PYTHON = "import covey, json, sys; covey.get_runner(**json.loads(sys.argv[1])).run()"
 
 
 class Trained(NamedTuple):
     run: Path
     seconds: float
     peak_gb: float
+    launched_at: float
 
     @property
     def steps_per_second(self):
@@ -24,20 +28,52 @@ class Trained(NamedTuple):
         steps, seconds = metrics["step"], metrics["seconds"]
         return (steps[-1] - steps[0]) / (seconds[-1] - seconds[0])
 
+    @property
+    def start_up(self):
+        """Seconds of imports and checks, after which the run's own clock starts."""
+        recorded_at = (self.run / RECORD).stat().st_mtime
+        return recorded_at - RunFolder(self.run).record()["seconds"] - self.launched_at
 
-def train(run, algo, task, **settings):
-    """Run `covey train` in a new process, with an empty compilation cache."""
-    words = [f"{name}={json.dumps(value)}" for name, value in settings.items()]
-    command = [sys.executable, "-m", "covey", "train", algo, task, *words, "verbose=false"]
-    with tempfile.TemporaryDirectory() as cache:
-        began = time.perf_counter()
-        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
-        process = subprocess.Popen([*command, "--out", run], env=environment)
+    @property
+    def first_row(self):
+        """Seconds from the launch to the first logged row."""
+        return self.start_up + read_metrics(self.run)["seconds"][0]
+
+    @property
+    def compiling(self):
+        """Seconds spent building, tracing and compiling the training program."""
+        metrics = read_metrics(self.run)
+        return metrics["seconds"][0] - metrics["step"][0] / self.steps_per_second
+
+
+def as_words(settings):
+    return [f"{name}={json.dumps(value)}" for name, value in settings.items()]
+
+
+def train(run, algo, task, *, cache=None, in_python=False, **settings):
+    """Train in a new process. Its compilation cache is empty, unless `cache` names a folder."""
+    settings |= {"verbose": False}
+    if in_python:
+        job = {"algo": algo, "env": task, "out": str(run), **settings}
+        command = [sys.executable, "-c", IN_PYTHON, json.dumps(job)]
+    else:
+        words = as_words(settings)
+        command = [sys.executable, "-m", "covey", "train", algo, task, *words, "--out", str(run)]
+    with tempfile.TemporaryDirectory() as empty:
+        environment = os.environ | {"XDG_CACHE_HOME": str(cache or empty)}
+        environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+        began, launched_at = time.perf_counter(), time.time()
+        process = subprocess.Popen(command, env=environment)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
     if status:
         raise RuntimeError(f"{' '.join(command)} failed")
-    return Trained(Path(run), seconds, usage.ru_maxrss / 2**20)
+    return Trained(Path(run), seconds, usage.ru_maxrss / 2**20, launched_at)
+
+
+def with_margin(evaluation):
+    text = f"{evaluation.mean_return:.3g} ± {evaluation.interval[1] - evaluation.mean_return:.2g}"
+    return text if evaluation.win_rate is None else f"{text}, {evaluation.win_rate:.0%} won"
 
 
 def header(*names):

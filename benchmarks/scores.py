@@ -1,10 +1,8 @@
-"""What the shipped presets reach.
+"""What every algorithm's preset reaches.
 
-    python benchmarks/scores.py [spread | tiger | transfer | families]
+    python benchmarks/scores.py [spread | tiger]
 
-`spread` trains each algorithm on spread. `tiger` scores each on Dec-Tiger by enumeration.
-`transfer` scores one policy for each family here and in the original package. `families` gives
-every algorithm a short run on every family.
+`spread` trains each on spread. `tiger` scores each on Dec-Tiger by enumeration.
 """
 
 import argparse
@@ -14,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from commands import header, row, train
+from commands import header, row, train, with_margin
 
 import covey
 from covey.config.algorithms import ALGORITHMS
@@ -22,17 +20,6 @@ from covey.config.algorithms import ALGORITHMS
 TIGER_OPTIMUM = 5.190812
 LEFT, RIGHT, LISTEN = "left", "right", "listen"
 TIGER_ACTIONS = (LISTEN, LEFT, RIGHT)
-TRANSFERS = [
-    ("mpe/simple_spread_v3", "pettingzoo/mpe2.simple_spread_v4", {}, 1000),
-    ("lbf/Foraging-10x10-3p-3f-v3", "gymnasium/lbforaging:Foraging-10x10-3p-3f-v3", {}, 1000),
-    ("rware/rware-tiny-4ag-v2", "gymnasium/rware:rware-tiny-4ag-v2", {}, 96),
-    ("smax/2s3z", "jaxmarl/HeuristicEnemySMAX", {"map_name": "2s3z"}, 1000),
-]
-
-
-def with_margin(evaluation):
-    text = f"{evaluation.mean_return:.3g} ± {evaluation.interval[1] - evaluation.mean_return:.2g}"
-    return text if evaluation.win_rate is None else f"{text}, {evaluation.win_rate:.0%} won"
 
 
 def spread(scratch):
@@ -85,29 +72,8 @@ def tiger(scratch, seeds=5):
         row(f"`{algo}`", f"{solved} of {seeds}", ", ".join(f"{value:.2f}" for value in values))
 
 
-def transfer(scratch):
-    header("Task", "Steps", "Whole command", "Return here", "In the original")
-    for index, (task, original, env_args, episodes) in enumerate(TRANSFERS):
-        trained = train(scratch / str(index), "ippo", task)
-        steps = covey.load_policy(trained.run).origin.steps
-        here = covey.evaluate(trained.run, episodes=2000)
-        there = covey.evaluate(trained.run, original, episodes, env_args=env_args)
-        scores = with_margin(here), with_margin(there)
-        row(f"`{task}`", f"{steps / 1e6:.0f}M", f"{trained.seconds:.0f} s", *scores)
-
-
-def families(scratch, steps=300_000):
-    tasks = ["mpe/simple_speaker_listener_v4", "lbf/Foraging-8x8-2p-2f-v3"]
-    tasks += ["rware/rware-tiny-2ag-easy-v2", "smax/3m"]
-    header("Algorithm", *(f"`{task}`" for task in tasks))
-    for algo in ALGORITHMS:
-        settings = {"running_steps": steps, "log_dir": scratch, "verbose": False}
-        results = [covey.get_runner(algo, task, **settings).run() for task in tasks]
-        row(f"`{algo}`", *(f"{result.mean_return:.3g}" for result in results))
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (spread, tiger, transfer, families)}
+    parts = {part.__name__: part for part in (spread, tiger)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts)
     chosen = parser.parse_args().part

@@ -16,16 +16,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+from commands import as_words
 from peer import Peer
+from training import FEED_FORWARD_PPO
 
 import covey
 
-# ippo_ff_mpe's work: 16 environments x 128 steps, 4 epochs x 4 minibatches, two 64-64 tanh nets.
-EQUAL_WORK = [
-    *("parallels=16", "horizon_size=128", "n_epochs=4", "n_minibatch=4", "activation=tanh"),
-    *("representation_hidden_size=[64]", "actor_hidden_size=[64]", "critic_hidden_size=[64]"),
-    *("use_value_clip=true", "use_rnn=false", "verbose=false"),
-]
+EQUAL_WORK = as_words(FEED_FORWARD_PPO | {"verbose": False})
 TINY = {"running_steps": 2000, "parallels": 8, "horizon_size": 5, "test_episode": 8}
 
 

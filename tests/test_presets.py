@@ -1,4 +1,4 @@
-"""The shipped presets, on the real tasks. `benchmarks/scores.py` runs them in full."""
+"""The shipped presets, on the real tasks. `benchmarks/race.py` runs them in full."""
 
 import numpy as np
 import pytest

@@ -9,7 +9,8 @@ from covey.studies.plan import make_plan
 from covey.studies.tuning import plan_searches
 
 SMALL = {"algorithms": ["iac", "iql"], "tasks": ["games/climbing"]}
-EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("study_*.yaml"))
+ROOT = Path(__file__).parents[2]
+EXAMPLES = sorted([*ROOT.glob("examples/study_*.yaml"), *ROOT.glob("benchmarks/papers/*.yaml")])
 RATE = {"learning_rate": {"low": 1e-4, "high": 1e-2, "log": True}}
 
 
