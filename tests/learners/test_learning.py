@@ -10,12 +10,14 @@ from probes import (
     blind_cook_run,
     kitchen_run,
     score,
+    settings_for,
     stoves_run,
     train,
 )
 
 from covey.envs.registry import make_task
 from covey.spaces import Box, Discrete, MultiDiscrete
+from covey.training.trainer import Trainer
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
@@ -90,6 +92,16 @@ PARTS = Errand(
 def test_box_and_multi_discrete_actions_of_unequal_sizes_are_learned(algo, env, sharing, least):
     trainer = train(algo, env, 150_000, use_parameter_sharing=sharing, use_last_action=True)
     assert score(trainer, greedy=True).mean_return > least
+
+
+def test_a_mean_far_past_its_bound_comes_back():
+    start = train("iac", BOXES, 1).policy
+    output = start.weights.network.layers.after[-1].dense
+    output.bias[:] = 6
+    start.weights.log_std[:] = -2
+    trainer = Trainer(settings_for("iac", BOXES, running_steps=150_000), BOXES, start)
+    trainer.advance(150_000)
+    assert score(trainer, greedy=True).mean_return > -0.2
 
 
 def named_the_lit_side(cues, actions):

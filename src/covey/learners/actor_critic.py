@@ -21,6 +21,8 @@ from covey.policies.design import architecture
 from covey.policies.policy import Policy
 from covey.types import Array, Trajectory, View
 
+OVERSHOOT_WEIGHT = 0.1
+
 
 class Batch(NamedTuple):
     """What the losses read, as [time, env, ...] arrays. Tuples have one item an estimator."""
@@ -210,7 +212,12 @@ class ActorCritic(Learner):
             terms["approx_kl"] = ratio - 1 - log_ratio
             terms["clip_fraction"] = ratio != clipped
         means = {name: (batch.actor_weights * term).sum() for name, term in terms.items()}
-        return means["actor_loss"] - settings.ent_coef * means["entropy"], means
+        loss = means["actor_loss"] - settings.ent_coef * means["entropy"]
+        if self.design.continuous:
+            # Far past a bound all samples are clipped alike, so no reward could bring it back.
+            overshoot = policy.overshoot(choices.mode())
+            loss += OVERSHOOT_WEIGHT * (batch.actor_weights * overshoot).sum()
+        return loss, means
 
     def critic_loss(
         self, coach: tuple[Network | Duelling, ...], batch: Batch, memories: tuple[Array, ...]

@@ -191,6 +191,13 @@ class Policy(eqx.Module):
         log_probs = log_probs + distribution.log_prob(actions)
         return jax.tree.map(lambda leaf: leaf[0], Choice(actions, messages, log_probs, memories))
 
+    def overshoot(self, actions: Array) -> Array:
+        """[..., agent]: the squared distance by which unscaled Box actions pass their bounds."""
+        centre, radius, low, high = map(self._rows, self.design.action_ranges)
+        scale = np.where(radius > 0, radius, 1)
+        beyond = actions - jnp.clip(actions, (low - centre) / scale, (high - centre) / scale)
+        return jnp.square(beyond).sum(-1)
+
     def to_environment(self, actions: Array) -> Array:
         """Box actions scaled and clipped to their bounds; others as they are."""
         if not self.design.continuous:
