@@ -35,7 +35,7 @@ TEAMS = {
     "games": [("penalty", {}), ("matrix", {"payoff": SIX_PLAYERS})],
 }
 FORMS = list(itertools.product((False, True), repeat=3))
-OPERATIONS_A_RUN, MOST_STEPS, LEAST_ROLLOUTS = 1e11, 400_000, 8
+OPERATIONS_A_RUN, MOST_STEPS, LEAST_ROLLOUTS = 4e10, 200_000, 8
 
 
 def matrix_peak(size=2048):

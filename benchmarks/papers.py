@@ -94,7 +94,7 @@ def main():
         result = covey.study(file, out=chosen.folder / name, verbose=False)
         if result.failures:
             raise SystemExit("\n".join(result.failures))
-        report = covey.report(result.folder, metric=metric, out=False)
+        report = covey.report(result.folder, metric=metric, out=False, verbose=False)
         tabulate(report, pairs)
         if chosen.plots:
             draw(chosen.plots / f"{name}.png", report)

@@ -1,9 +1,10 @@
 """The time to a score: whole cold commands with the shipped presets, on five seeds not tuned on.
 
-    python benchmarks/race.py JAXMARL_CHECKOUT JAXMARL_PYTHON [--only NAME ...] [--plot FILE]
+    python benchmarks/race.py JAXMARL_CHECKOUT JAXMARL_PYTHON [--only NAME ...] [--quick]
 
-A run that misses its target counts as never ending. The median seed's policy is then played in
-the reference package. JaxMARL runs its best baseline as shipped, but for a shorter schedule.
+A run that misses its target, or that `--quick` leaves out, counts as never ending. The median
+seed's policy is then played in the reference package. JaxMARL runs its best baseline as shipped,
+but for a shorter schedule.
 """
 
 import argparse
@@ -66,16 +67,19 @@ def score_of(run, task):
     return evaluation.mean_return if evaluation.win_rate is None else evaluation.win_rate
 
 
-def run_ours(race, folder):
+def run_ours(race, folder, quick):
     """The runs, and the median of their seconds to the target."""
     schedule = {"running_steps": race.steps} if race.steps else {}
-    runs = [train(folder / f"{s}", race.algo, race.task, seed=s, **schedule) for s in race.seeds]
-    scores = [score_of(trained.run, race.task) for trained in runs]
-    seconds = statistics.median(
-        trained.seconds if race.target is None or score >= race.target else math.inf
-        for trained, score in zip(runs, scores, strict=True)
-    )
-    middle = runs[scores.index(statistics.median(scores))].run
+    runs, scores, times = [], [], [math.inf] * len(race.seeds)
+    for index, seed in enumerate(race.seeds):
+        runs.append(train(folder / str(seed), race.algo, race.task, seed=seed, **schedule))
+        scores.append(score_of(runs[-1].run, race.task))
+        if race.target is None or scores[-1] >= race.target:
+            times[index] = runs[-1].seconds
+        if quick and statistics.median(times) < math.inf:
+            break
+    seconds = statistics.median(times)
+    middle = runs[scores.index(statistics.median_low(scores))].run
     row(
         *(f"`{race.task}`", race.target or "none", f"`{race.algo}`"),
         f"{covey.load_policy(middle).origin.steps / 1e6:.3g}M",
@@ -119,13 +123,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser)
     parser.add_argument("--only", nargs="+", choices=RACES, default=RACES)
+    parser.add_argument("--quick", action="store_true", help="stop when three seeds are there")
     parser.add_argument("--plot", type=Path, help="where to draw the races against JaxMARL")
     chosen, results = parser.parse_args(), []
     peer = Peer(chosen.jaxmarl, chosen.python)
     header("Task", "Target", "Preset", "Steps", "Median time", "Scores", "In the original")
     with tempfile.TemporaryDirectory() as scratch:
         for name in chosen.only:
-            runs, seconds = run_ours(RACES[name], Path(scratch) / name)
+            runs, seconds = run_ours(RACES[name], Path(scratch) / name, chosen.quick)
             if RACES[name].peer:
                 results.append((name, runs, seconds, run_theirs(RACES[name], peer)))
         header("Task", "JaxMARL", "Steps", "Its score", "Its time", "Covey is sooner by")

@@ -20,5 +20,5 @@ tune:
   trials: 3
   metric: win_rate
   ranges:
-    learning_rate: {low: 1e-3, high: 8e-3, log: true}
+    learning_rate: {low: 2e-4, high: 3e-3, log: true}  # holds every arm's preset, its first trial
     ent_coef: {low: 0.01, high: 0.1, log: true}

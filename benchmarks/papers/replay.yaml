@@ -8,15 +8,13 @@ tasks:
 variants:
   # As many updates as the others make: four for each rollout of 512 slots.
   no replay: {replay: false, n_minibatch: 4}
-  replay: {importance_sampling: false, fingerprint: false}
-  importance sampling: {importance_sampling: true, fingerprint: false}
-  fingerprint: {importance_sampling: false, fingerprint: true}
+  replay:
+  importance sampling: {importance_sampling: true}
+  fingerprint: {fingerprint: true}
   both: {importance_sampling: true, fingerprint: true}
 overrides:
   - where: {algorithm: feed-forward, variant: [replay, importance sampling, fingerprint, both]}
     settings: {batch_size: 128}
-  - where: {variant: no replay}
-    settings: {fingerprint: false}
 exclude:
   - {algorithm: recurrent, task: 5m}
 seeds: 5
