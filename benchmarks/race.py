@@ -133,7 +133,8 @@ def main():
             runs, seconds = run_ours(RACES[name], Path(scratch) / name, chosen.quick)
             if RACES[name].peer:
                 results.append((name, runs, seconds, run_theirs(RACES[name], peer)))
-        header("Task", "JaxMARL", "Steps", "Its score", "Its time", "Covey is sooner by")
+        if results:
+            header("Task", "JaxMARL", "Steps", "Its score", "Its time", "Covey is sooner by")
         for name, _, seconds, theirs in results:
             race, score = RACES[name], theirs["curve"][-1]
             ratio = f"{'over ' * (score < race.target)}{theirs['whole'] / seconds:.1f}x"
