@@ -46,7 +46,7 @@ RACES = {
     "spread_end": Race("mpe/simple_spread_v3", "central_v", -8.0),
     # No preset was tuned on these.
     "reference": Race("mpe/simple_reference_v3", "ippo", seeds=SEEDS[:1]),
-    "15x15": Race("lbf/Foraging-15x15-3p-5f-v3", "ippo", seeds=SEEDS[:1]),
+    "15x15": Race("lbf/Foraging-15x15-3p-4f-v3", "ippo", seeds=SEEDS[:1]),
     "3s_vs_5z": Race("smax/3s_vs_5z", "ippo", seeds=SEEDS[:1]),
 }
 
