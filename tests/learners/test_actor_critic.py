@@ -214,7 +214,6 @@ def coma_estimates():
     """COMA's estimates for one set of states, as a function of the joint actions."""
     given = {"parallels": 4, "td_lambda": 0.0, "sync_frequency": 1, **PLAIN}
     learner, learned = assemble("coma", Fork(), **given)
-    learned = learned._replace(coach=shaken(learned.coach))
     trajectory = next(rollouts(Fork(), learned.policy, horizon=6, size=4))
 
     @jit

@@ -61,17 +61,17 @@ def descend(
     settings: Settings, stacked: Any, gradients: Any, state: Any, learning_rate: Array
 ) -> tuple[Any, Any, Array]:
     """The new parameters, the new optimiser state and the mean gradient norm before clipping."""
-    weights, gradients = _flatten(stacked), _flatten(gradients)
+    gradients = _flatten(gradients)
     norms = jnp.linalg.norm(gradients, axis=1, keepdims=True)
     if settings.use_grad_clip:
         gradients = gradients * (
             settings.grad_clip_norm / jnp.maximum(norms, settings.grad_clip_norm)
         )
-    gradients = gradients + settings.weight_decay * weights
+    gradients = gradients + settings.weight_decay * _flatten(stacked)
     directions, state = jax.vmap(_transformation(settings).update)(gradients, state)
+    steps = _unflatten(directions, stacked)
     if settings.optimizer == "muon":
         nesterov = MOMENTUM * state.mu + (1 - MOMENTUM) * gradients
-        by_layer = jax.tree.map(_muon, *(_unflatten(x, stacked) for x in (directions, nesterov)))
-        moved = jax.tree.map(lambda old, step: old - learning_rate * step, stacked, by_layer)
-        return moved, state, norms.mean()
-    return _unflatten(weights - learning_rate * directions, stacked), state, norms.mean()
+        steps = jax.tree.map(_muon, steps, _unflatten(nesterov, stacked))
+    moved = jax.tree.map(lambda old, step: old - learning_rate * step, stacked, steps)
+    return moved, state, norms.mean()
