@@ -12,14 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from mpe2 import simple_reference_v3, simple_spread_v4
+from rware.warehouse import RewardType
 
 import covey
 from covey.config.files import dump_yaml, read_yaml
 from covey.config.resolve import resolve
 from covey.envs.registry import make_task, task_name
 from covey.spaces import Box, Discrete
+from covey.studies.cells import Cell
+from covey.studies.messages import UserCode
+from covey.studies.worker import Server
 
 TINY = {"running_steps": 40, "parallels": 2, "horizon_size": 3, "test_episode": 2, "verbose": False}
+LONG_TABLES = np.zeros((40, 40)), np.pad(np.ones((2, 2)), 19)  # which NumPy prints alike
 
 
 @dataclass
@@ -61,7 +66,18 @@ def test_different_factories_have_different_names():
         Wage(2),
     ]
     sources += [partial(Wage, pay=3), partial(Wage, pay=4)]
+    sources += [partial(Wage, pay=table) for table in (*LONG_TABLES, np.array([1e-12 + 1]))]
+    sources += [partial(Wage, pay=np.ones(1))]
     assert len(set(map(task_name, sources))) == len(sources)
+
+
+def test_a_worker_tells_long_tables_apart(tmp_path):
+    worker, tasks = Server(connection=None, setup=None), []
+    worker.code = UserCode({}, {}, {}, {}, ())
+    for table in LONG_TABLES:
+        job = {"algo": "iac", "task": "games/matrix", "env_args": {"payoff": table}}
+        tasks.append(worker._task(Cell("games/matrix", "iac", tmp_path, resolve(job).settings)))
+    assert tasks[0] is not tasks[1]
 
 
 def stored_and_read(tmp_path, task, env_args):
@@ -77,6 +93,10 @@ def test_task_options_come_back_as_they_were_given(tmp_path):
         tmp_path, "games/matrix", {"payoff": np.eye(2), "max_cycles": np.int64(3)}
     )
     assert table == {"payoff": [[1, 0], [0, 1]], "max_cycles": 3}
+    rewards = stored_and_read(
+        tmp_path, "rware/rware-tiny-2ag-v2", {"reward_type": RewardType.TWO_STAGE}
+    )
+    assert rewards == {"reward_type": "two_stage"}
 
 
 @pytest.mark.parametrize("value", [{1, 2}, np.eye(2), [len], {"deep": (object(),)}])
@@ -92,6 +112,17 @@ def test_schedules_follow_a_length_given_to_run_and_a_result_stays_as_it_was(tmp
     longer = covey.resume(tmp_path, running_steps=9000)
     assert first.metrics["epsilon"][-1] == pytest.approx(first.settings.end_greedy)
     assert first.policy.origin.steps == first.metrics["step"][-1] == first.steps < longer.steps
+
+
+def test_a_new_runner_tests_the_run_with_its_own_options_and_its_own_team_reward(tmp_path):
+    def runner(**given):
+        return covey.get_runner("iac", "games/climbing", log_dir=tmp_path, **TINY, **given)
+
+    plain, longer = runner().run(), runner(env_args={"max_cycles": 40}).run()
+    assert runner().run("test").run_dir == plain.run_dir
+    assert runner(env_args={"max_cycles": 7}).run("test").run_dir == longer.run_dir
+    mean, total = (runner(team_reward=way).run("test").mean_return for way in ("mean", "sum"))
+    assert total == 2 * mean != 0
 
 
 def test_a_presets_values_follow_the_users():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from covey.training.loop import Run
 
 PathName = str | PathLike[str]
-MODES = ("train", "benchmark", "test")
 FREE_ON_RESUME = (
     *("running_steps", "log_interval", "eval_interval", "test_episode", "checkpoint_seconds"),
     *("keep_checkpoints", "logger", "project_name", "verbose"),
@@ -111,8 +110,8 @@ class Runner:
         `test` evaluates this runner's last run, or else the newest like it in `log_dir`.
         `options` are those of XuanCe's `run`, such as `test_episodes` and `model_path`.
         """
-        if mode not in MODES:
-            raise unknown("mode", mode, MODES)
+        if mode not in configs.RUN_OPTIONS:
+            raise unknown("mode", mode, configs.RUN_OPTIONS)
         model_path = options.pop("model_path", None) if mode == "test" else None
         kept, changes = self.settings, configs.run_changes(mode, options)
         if "running_steps" in changes:
@@ -136,16 +135,29 @@ class Runner:
             print(result)
         return result
 
+    def _newest_alike(self) -> Path | None:
+        """The newest run of this algorithm and task, with these task options if any has them."""
+        settings = self.settings
+        options = configs.task_keys(settings.effective()["env_args"])
+
+        def has_options(run: Path) -> bool:
+            return configs.task_keys(RunFolder(run).stored_settings()["env_args"]) == options
+
+        alike = Path(settings.log_dir).expanduser().glob(f"{run_prefix(settings)}*/{LAST_POLICY}")
+        runs = [path.parent for path in sorted(alike, key=lambda path: -path.stat().st_mtime)]
+        return next(filter(has_options, runs), runs[0] if runs else None)
+
     def _test(self, model_path: PathName | None) -> Result:
         from covey.deploy import evaluate, load_policy
 
         settings = self.settings
-        alike = Path(settings.log_dir).expanduser().glob(f"{run_prefix(settings)}*/{LAST_POLICY}")
-        newest = max(alike, key=lambda path: path.stat().st_mtime, default=None)
         given = configs.find_model(Path(model_path)) if model_path else None
-        if not (path := given or self._last_run or (newest and newest.parent)):
+        if not (path := given or self._last_run or self._newest_alike()):
             raise RunError(f"{settings.log_dir} has no run of {settings.algo} on {settings.task}")
         team = load_policy(path)
+        for name in ("team_reward", "env_workers", "env_timeout"):
+            if (value := getattr(settings, name)) != Settings.model_fields[name].default:
+                team.origin = replace(team.origin, **{name: value})
         evaluation = evaluate(
             team, self.source, settings.test_episode, seed=settings.seed, env_args=settings.env_args
         )

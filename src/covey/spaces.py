@@ -11,6 +11,7 @@ import numpy as np
 
 from covey.errors import TaskError
 
+NO_BOUND = 1e18  # some write "none" as the largest float
 SMALLEST_IMAGE_SIDE = 8
 
 
@@ -45,8 +46,8 @@ class Box:
 
     @property
     def bounded(self) -> np.ndarray:
-        """Which flattened elements have both bounds. Some write "none" as the largest float."""
-        return np.abs(self.bounds()).max(0) < 1e18
+        """Which flattened elements have both bounds."""
+        return np.abs(self.bounds()).max(0) < NO_BOUND
 
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper bound of each flattened element."""

@@ -5,6 +5,7 @@ import pytest
 from toy_envs import Cameras, Depot, Relay, Walk
 
 from covey.envs.adapters import adapt
+from covey.envs.adapters.probing import random_actions
 from covey.envs.base import Env
 from covey.envs.check import check_built
 from covey.errors import SettingsError, TaskError
@@ -53,6 +54,14 @@ def test_a_fixed_start_is_only_a_possible_problem(source):
     report = checked(source)
     assert report.ok
     assert "Possible problem: different seeds give the same episodes" in str(report)
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_the_largest_float_is_no_bound_on_random_actions(kind):
+    largest = float(np.finfo(kind).max)
+    spec = TeamSpec((AgentSpec("solo", Box((1,)), Box((2,), -largest, largest)),))
+    actions = random_actions(spec, Observation(np.zeros((50, 1, 1))), np.random.default_rng(0))
+    assert 0.5 < np.abs(actions).max() <= 1
 
 
 def test_several_problems_are_listed_together():

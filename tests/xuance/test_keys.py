@@ -37,6 +37,11 @@ def test_iac(runner):
     assert {"learner", "use_global_state", "huber_delta", "activation_action"} < idle_keys(built)
 
 
+def test_a_config_that_cannot_learn_is_told_so(runner):
+    (notice,) = runner(config("iql", start_training=5000, running_steps=2000)).notices
+    assert "nothing will be learned" in notice
+
+
 def test_coma_keeps_out_what_xuances_learner_ignores(runner):
     built = runner(config("coma"))
     holds(built.settings, td_lambda=0.8, learning_rate=7e-4, horizon_size=200, ent_coef=0)

@@ -17,6 +17,7 @@ from covey.cli import main
 from covey.config.algorithms import ALGORITHMS
 from covey.errors import RunError, SettingsError
 from covey.runs.metrics import read_metrics
+from covey.studies.cells import essentials, seed_cells
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -99,6 +100,21 @@ def test_a_stored_run_finds_its_class_and_config_again(tmp_path):
     assert len(runner.run(mode="test", test_episodes=9).evaluation.returns) == 9
     with pytest.raises(SettingsError, match="did you mean 'test_episodes'"):
         runner.run(mode="test", test_episode=9)
+
+
+def test_each_seed_reaches_the_class_and_a_timeout_does_not_change_what_a_run_is(tmp_path):
+    def cells(**changes):
+        path = written(tmp_path, depot_config(seed=3, **changes))
+        settings = covey.get_runner("qmix", "Depot", "north", path).settings
+        return [cell.settings for cell in seed_cells("depot", "qmix", tmp_path, settings, [3, 4])]
+
+    assert [settings.env_args["seed"] for settings in cells()] == [3, 4]
+    first, *others = (essentials(each.effective()) for each in cells() + cells(env_timeout=600))
+    assert others == [first] * 3
+
+
+def test_environments_for_testing_keep_the_configs_timeout():
+    assert covey.make_envs(depot_config(env_timeout=600)).task.recipe.timeout == 600
 
 
 def test_a_whole_config_trains_from_the_command(tmp_path, capsys):

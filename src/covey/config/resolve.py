@@ -14,6 +14,8 @@ from covey.errors import SettingsError
 from covey.formats import check_version
 from covey.types import TeamSpec
 
+NO_EFFECT = "has no effect without"
+
 
 class Resolved(NamedTuple):
     settings: Settings
@@ -74,7 +76,7 @@ def resolve(*layers: Mapping[str, Any], tuned: bool = True) -> Resolved:
     settings = _complete(settings)
     _refuse_unsound(settings)
     idle = [name for name in given if not settings.applies(name)]
-    notices = [f"{name} has no effect without {scope(name).needs}" for name in idle]
+    notices = [f"{name} {NO_EFFECT} {scope(name).needs}" for name in idle]
     if settings.importance_sampling and base.get("td_lambda") and "td_lambda" not in given:
         notices.append("importance_sampling needs one-step targets, so td_lambda is 0")
     if settings.uses_replay and settings.start_training >= settings.running_steps:

@@ -301,7 +301,7 @@ class Settings(Model):
     def effective(self) -> dict[str, Any]:
         """The settings that apply to this run, as plain data."""
         values = self.model_dump(mode="json", exclude={"env_args"})
-        values["env_args"] = to_stored(self.env_args, arrays_as_lists=self.built_in_task)
+        values["env_args"] = to_stored(self.env_args, built_in=self.built_in_task)
         return {name: values[name] for name in Settings.model_fields if self.applies(name)}
 
     def adapter(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from functools import lru_cache, partial
 from typing import Any
 
-from covey.config.stored import is_whole
+from covey.config.stored import in_full, is_whole
 from covey.config.tasks import BUILT_IN_FAMILIES, CLASS_KEY, REGISTRY_ENV, check_task, task_options
 from covey.config.validation import Model
 from covey.envs.adapters import JOINED_INSTEAD, adapt
@@ -41,7 +41,7 @@ def task_name(source: Any) -> str:
 
 def _built_name(maker: str, options: Any) -> str:
     """A name that cannot be imported, since `maker` alone would build another environment."""
-    described = re.sub(r" at 0x\w+", "", repr(options))
+    described = re.sub(r" at 0x\w+", "", in_full(options))
     return f"{maker}<{zlib.crc32(described.encode()):08x}>"
 
 

@@ -15,9 +15,10 @@ from covey.errors import CoveyError, RunError
 from covey.formats import FORMAT_VERSION, check_version
 from covey.runs.folder import CONFIG, RunFolder, fresh_folder
 from covey.runs.storage import write_text, writing
+from covey.xuance.configs import is_whole_config
 
 MANIFEST, ERROR, SUPERSEDED = "study.json", "error.txt", "superseded"
-DONE = ("finished", "stopped")  # only the user's own callback stops a cell early
+DONE = ("finished", "stopped")  # only a user's callback or the tuner stops a cell early
 INCIDENTAL = (
     *("verbose", "log_dir", "checkpoint_seconds", "keep_checkpoints", "logger", "project_name"),
     *("devices", "env_workers", "env_timeout"),
@@ -37,15 +38,21 @@ class Cell:
 
 
 def seed_cells(task: str, arm: str, parent: Path, base: Settings, seeds: list[int]) -> list[Cell]:
-    return [
-        Cell(task, arm, parent / f"seed{seed}", base.model_copy(update={"seed": seed}))
-        for seed in seeds
-    ]
+    def with_seed(seed: int) -> Settings:
+        options = base.env_args
+        if is_whole_config(options) and options.get("seed") == base.seed:
+            options = options | {"seed": seed}
+        return base.model_copy(update={"seed": seed, "env_args": options})
+
+    return [Cell(task, arm, parent / f"seed{seed}", with_seed(seed)) for seed in seeds]
 
 
 def essentials(values: Mapping[str, Any]) -> dict[str, Any]:
     """What the seeds of one arm have in common."""
-    return {name: value for name, value in values.items() if name not in (*INCIDENTAL, "seed")}
+    kept = {name: value for name, value in values.items() if name not in (*INCIDENTAL, "seed")}
+    if is_whole_config(options := kept.get("env_args", {})):
+        kept["env_args"] = essentials(options)
+    return kept
 
 
 def digest(value: Any) -> str:

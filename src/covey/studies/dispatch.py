@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from covey.config.algorithms import ALGORITHMS
+from covey.config.stored import in_full
 from covey.config.tasks import REGISTRY_ENV
 from covey.envs.adapters.task import pickle_for_workers
 from covey.errors import RunError, SettingsError
@@ -69,7 +70,7 @@ class Dispatcher:
         for cell in cells:
             if (policy := _start_policy(cell)) and not policy.is_file():
                 raise SettingsError(f"{cell}: init_from names no policy: {policy}")
-            key = cell.task, repr(cell.settings.env_args), cell.settings.log_info
+            key = cell.task, in_full(cell.settings.env_args), cell.settings.log_info
             by_task.setdefault(key, {}).setdefault(cell.settings.algo, cell)
 
         def check(alike: list[Cell]) -> None:

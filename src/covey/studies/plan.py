@@ -75,7 +75,7 @@ class Arm:
     """Relative to the study's."""
     common: dict[str, Any]
     own: dict[str, Any]
-    """The settings of its task, algorithm and variant, which tuning leaves alone."""
+    """The settings of its task, algorithm and variant, which the tuner's ranges leave alone."""
 
     def __str__(self) -> str:
         return f"{self.name} on {self.task}"

@@ -219,7 +219,9 @@ class Report:
         lines += [f"Note: {note}" for note in self.notes]
         return "\n".join(lines + [f"FAILED: {failure}" for failure in self.failures]).rstrip()
 
-    def frame(self, kind: Literal["runs", "curves", "summary"] = "runs") -> Any:
+    def frame(
+        self, kind: Literal["runs", "curves", "summary", "iqm", "comparisons"] = "runs"
+    ) -> Any:
         """One of the CSV tables as a pandas data frame."""
         try:
             import pandas

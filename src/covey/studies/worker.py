@@ -20,6 +20,7 @@ from typing import Any
 
 from covey.config.algorithms import ALGORITHMS
 from covey.config.resolve import Resolved, check_actions
+from covey.config.stored import in_full
 from covey.config.tasks import REGISTRY_ENV
 from covey.envs.adapters.worker import attach
 from covey.envs.registry import Task
@@ -113,7 +114,7 @@ class Server:
     def _task(self, cell: Cell) -> Task:
         """The same object while the task is the same, so that its compiled code is found again."""
         given = cell.settings
-        key = cell.task, repr(given.env_args), given.adapter()
+        key = cell.task, in_full(given.env_args), given.adapter()
         if self._built is None or self._built[0] != key:
             self._built = key, self._runner(cell).build_task()
         return self._built[1]

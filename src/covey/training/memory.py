@@ -73,6 +73,6 @@ def least_bytes(settings: Settings, spec: TeamSpec) -> int:
     else:
         kept, batch = 0, rollout // settings.n_minibatch
     # Weights and the optimiser's moments, twice while saving, the gradients, and their flat copy.
-    copies = 2 * (3 if settings.optimizer == "adam" else 2) + 2
+    copies = 2 * (2 if settings.optimizer == "rmsprop" else 3) + 2
     floats = copies * parameters + batch * spec.n_agents * values
     return 4 * floats + slot * (rollout + 2 * kept)

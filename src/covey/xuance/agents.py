@@ -7,7 +7,6 @@ import time
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -21,7 +20,7 @@ from covey.config.validation import Model, validate
 from covey.envs.registry import Task, make_task
 from covey.errors import RunError, SettingsError
 from covey.policies.team import TrainedTeam
-from covey.runner import Runner
+from covey.runner import PathName, Runner
 from covey.runs.policy_file import read_policy
 from covey.runs.storage import load_arrays, save_arrays, writing
 from covey.runs.trees import fill, named_arrays
@@ -33,7 +32,6 @@ from covey.xuance.configs import find_model, settle
 from covey.xuance.keys import LAST_RATE_FACTOR
 from covey.xuance.tasks import find_target
 
-PathName = str | PathLike[str]
 LEARNER_SUFFIX = ".learner"
 
 
@@ -60,11 +58,12 @@ class Environments:
     name: str
     env_args: dict[str, Any]
     num_envs: int | None
+    adapter: dict[str, Any]
 
     @cached_property
     def task(self) -> Task:
         start_jax()
-        return make_task(self.name, self.env_args)
+        return make_task(self.name, self.env_args, **self.adapter)
 
     @property
     def agents(self) -> list[str]:
@@ -96,7 +95,7 @@ def make_envs(config: Any) -> Environments:
     target = find_target(values, None)
     check_task(target.name, target.env_args)
     parallels = validate(Counts, {"parallels": values.get("parallels")}, "setting").parallels
-    return Environments(target.name, target.env_args, parallels)
+    return Environments(target.name, target.env_args, parallels, target.adapter)
 
 
 class Agents:

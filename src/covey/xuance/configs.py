@@ -11,7 +11,7 @@ from typing import Any
 from covey.config.algorithms import find_algorithm
 from covey.config.files import read_yaml
 from covey.config.presets import preset
-from covey.config.resolve import Resolved, merge, resolve
+from covey.config.resolve import NO_EFFECT, Resolved, merge, resolve
 from covey.config.settings import Settings
 from covey.config.tasks import REGISTRY_ENV
 from covey.errors import RunError, SettingsError, unknown
@@ -106,7 +106,8 @@ def _translate(
     else:
         used |= given.keys()
     job = {"algo": algorithm.name, "task": target.name, "env_args": target.env_args}
-    settings = resolve(given, job, tuned=not whole).settings
+    settings, notices = resolve(given, job, tuned=not whole)
+    remarks += [notice for notice in notices if NO_EFFECT not in notice]  # those are listed below
     if target.factory:
         basics = {name: getattr(settings, name) for name in ("seed", "parallels", "running_steps")}
         settings = settings.model_copy(update={"env_args": basics | settings.env_args})
@@ -146,9 +147,14 @@ def _strays(config: Mapping[str, Any], script: Mapping[str, Any], target: Target
     return strays
 
 
+def is_whole_config(env_args: Mapping[str, Any]) -> bool:
+    """Whether these options are the config that a user's class is built from."""
+    return {"env_name", "env_id"} <= env_args.keys()
+
+
 def task_keys(env_args: Mapping[str, Any]) -> Mapping[str, Any]:
     """The options that define a task. Where they are a whole config, most belong to the learner."""
-    if not {"env_name", "env_id"} <= env_args.keys():
+    if not is_whole_config(env_args):
         return env_args
     others = {*_KNOWN, *SCRIPT_FLAGS} - {"env_id", "continuous_action", "max_episode_steps"}
     return {key: value for key, value in env_args.items() if key not in others}

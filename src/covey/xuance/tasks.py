@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
+from covey.config.settings import ADAPTER_SETTINGS, Settings
 from covey.config.tasks import (
     BUILT_IN_FAMILIES,
     CLASS_KEY,
@@ -13,6 +14,7 @@ from covey.config.tasks import (
     REGISTRY_ENV,
     task_options,
 )
+from covey.config.validation import validate
 from covey.envs.adapters.sources import find_builder, takes_config
 from covey.envs.registry import make_task, task_name
 from covey.errors import SettingsError
@@ -29,6 +31,7 @@ class Target:
     factory: Any = None
     """The user's class or factory, if it is built from the config."""
     env_args: dict[str, Any] = field(default_factory=dict)
+    adapter: dict[str, Any] = field(default_factory=dict)
     used: set[str] = field(default_factory=set)
     remarks: list[str] = field(default_factory=list)
 
@@ -41,7 +44,8 @@ class Target:
         from covey.training.devices import start_jax
 
         start_jax()
-        return make_task(self.factory or self.name, self.env_args, env_workers=0).spec.max_steps
+        in_process = self.adapter | {"env_workers": 0}
+        return make_task(self.factory or self.name, self.env_args, **in_process).spec.max_steps
 
     def reads(self, key: str) -> bool:
         """Whether the user's code names `key`."""
@@ -94,6 +98,8 @@ def find_target(config: Mapping[str, Any], source: Any) -> Target:
     if source is None and str(name).startswith("python/"):
         source = find_builder(name, {}).factory
     target = Target(covey_name(str(name)), config_taker(source or name, env_args))
+    given = {key: config[key] for key in ADAPTER_SETTINGS if config.get(key) is not None}
+    target.adapter = validate(Settings, given | {"algo": "", "task": ""}, "setting").adapter()
     if own in (None, target.name) or target.factory:
         target.used |= {"env_name", "env_id"}
     if str(config.get("env_id", name)).endswith("-v1") and target.name.startswith("rware/"):

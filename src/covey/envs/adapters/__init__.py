@@ -33,11 +33,6 @@ def adapt(
     from covey.envs.adapters.survey import survey
     from covey.envs.adapters.task import AdaptedTask
 
-    if env_workers is not None and env_workers < 0:
-        raise SettingsError(f"env_workers={env_workers}: it must be 0 or more")
-    if not env_timeout > 0:
-        raise SettingsError(f"env_timeout={env_timeout}: it must be above 0")
-
     def is_compiled(env: Any) -> bool:
         return isinstance(env, Env) or descends_from(env, "MultiAgentEnv", package="jaxmarl")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from covey.spaces import Box
+from covey.spaces import NO_BOUND, Box
 from covey.types import Observation, Outcome, TeamSpec
 
 
@@ -19,8 +19,8 @@ def random_actions(
     for index, agent in enumerate(spec.agents):
         assert isinstance(agent.action_space, Box)
         low, high = agent.action_space.bounds()
-        low = np.where(np.isfinite(low), low, np.minimum(high, 1) - 2)
-        high = np.where(np.isfinite(high), high, low + 2)
+        low = np.where(low > -NO_BOUND, low, np.minimum(high, 1) - 2)
+        high = np.where(high < NO_BOUND, high, low + 2)
         actions[:, index, : len(low)] = rng.uniform(low, high, (shape[0], len(low)))
     return actions
 
