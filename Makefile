@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 demo: .venv/.installed
 	$(BIN)/covey train iac mpe/simple_spread_v3
 
-# Most tests compile for far longer than they run. See `optimised` in tests/conftest.py.
+# Most tests compile for far longer than they run. See `optimised` in tests/probes.py.
 test: export XLA_FLAGS = --xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0
 test: .venv/.installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(ARGS)

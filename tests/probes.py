@@ -1,9 +1,11 @@
 """Probe environments with known answers, and short ways into the learners."""
 
 import itertools
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +22,7 @@ from covey.policies.policy import Policy
 from covey.policies.team import TrainedTeam
 from covey.runs.policy_file import Origin
 from covey.spaces import Box, Discrete
-from covey.training.devices import start_jax
+from covey.training.devices import CPU_OPTIONS, start_jax
 from covey.training.evaluation import Evaluator
 from covey.training.program import make_learner
 from covey.training.rollout import Collector
@@ -66,9 +68,15 @@ def settings_for(algo, env, **given):
     return resolve(own, given, {"algo": algo, "task": task_name(env)}).settings
 
 
+def optimised():
+    """For training that is long enough to repay the optimisation that `make test` turns off."""
+    return mock.patch.dict(CPU_OPTIONS, xla_backend_optimization_level=2)
+
+
 def train(algo, env, steps, **given):
-    trainer = Trainer(settings_for(algo, env, running_steps=steps, **given), env)
-    trainer.advance(steps)
+    with optimised() if steps >= 20_000 else nullcontext():
+        trainer = Trainer(settings_for(algo, env, running_steps=steps, **given), env)
+        trainer.advance(steps)
     return trainer
 
 

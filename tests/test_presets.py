@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from probes import optimised
 
 import covey
 
@@ -37,7 +38,7 @@ def test_presets_run_on_tasks_they_were_not_tuned_on(algo, task, tmp_path):
         (COMBAT, 150_000, 0.7, "jaxmarl/HeuristicEnemySMAX", {"map_name": "3m"}, 256),
     ],
 )
-@pytest.mark.usefixtures("optimised")
+@optimised()
 def test_a_trained_policy_scores_the_same_in_the_original(
     task, steps, above_random, original, env_args, episodes, tmp_path
 ):
@@ -57,7 +58,7 @@ def test_a_trained_policy_scores_the_same_in_the_original(
         ("qmix", "two_step", {}, 8),
     ],
 )
-@pytest.mark.usefixtures("optimised")
+@optimised()
 def test_the_games_presets_find_the_known_answers(algo, game, settings, least, tmp_path):
     result = train(algo, f"games/{game}", tmp_path, test_episode=128, **settings)
     assert result.mean_return >= least

@@ -16,6 +16,7 @@ from probes import (
     every_episode,
     flat,
     jit,
+    optimised,
     settings_for,
 )
 
@@ -132,7 +133,7 @@ def true_values(episodes, algo):
     [(Riddle(), FULL_HISTORIES, [1.0]), (Fork(), {}, [0.0, 0.6])],
     ids=["partly observed", "fully observed"],
 )
-@pytest.mark.usefixtures("optimised")
+@optimised()
 def test_a_critic_learns_the_values_of_a_fixed_policy(algo, env, networks, lambdas):
     given = networks | {"gamma": 1.0, "horizon_size": 5}
     given |= {"learning_rate": 1e-20, "learning_rate_critic": 0.015, "running_steps": 400_000}

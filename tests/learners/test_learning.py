@@ -9,6 +9,7 @@ from probes import (
     Kitchen,
     blind_cook_run,
     kitchen_run,
+    optimised,
     score,
     settings_for,
     stoves_run,
@@ -18,8 +19,6 @@ from probes import (
 from covey.envs.registry import make_task
 from covey.spaces import Box, Discrete, MultiDiscrete
 from covey.training.trainer import Trainer
-
-pytestmark = pytest.mark.usefixtures("optimised")
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
@@ -110,6 +109,7 @@ def named_the_lit_side(cues, actions):
     return (actions == (cues > 0)).mean()
 
 
+@optimised()
 def test_agents_learn_from_images():
     env = Errand((Discrete(2),) * 3, named_the_lit_side, pictures=True)
     trainer = train("mappo", env, 1500, parallels=16, horizon_size=2, learning_rate=0.003)

@@ -4,6 +4,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+from probes import optimised
 
 import covey
 from covey.config import algorithms
@@ -21,6 +22,7 @@ def forget_registered_algorithms():
 
 
 @pytest.mark.parametrize("name", ["own_critic.py", "own_mixer.py"])
+@optimised()
 def test_a_part_of_under_60_lines_trains_and_its_policy_loads_without_it(
     name, tmp_path, monkeypatch
 ):

@@ -11,7 +11,9 @@ import pytest
 PROGRAM = """
 import json, sys
 import covey, jax, numpy as np
+from covey.training.devices import CPU_OPTIONS
 
+CPU_OPTIONS["xla_backend_optimization_level"] = 2
 algo, settings, found = sys.argv[1], json.loads(sys.argv[2]), {}
 for devices in (1, 4):
     runner = covey.get_runner(algo, "mpe/simple_spread_v3", devices=devices, **settings)
@@ -36,7 +38,8 @@ COMMON = {
     "representation_hidden_size": [32],
 }
 SETTINGS = {
-    "iac": {"running_steps": 60_000, "gae_lambda": 0.3, "n_epochs": 1, "n_minibatch": 1},
+    # Rounding soon changes a sampled action, so the runs can be compared only once they level off.
+    "iac": {"running_steps": 160_000, "gae_lambda": 0.3, "n_epochs": 1, "n_minibatch": 1},
     "iql": {
         "running_steps": 40_000,
         "replay": True,
