@@ -13,6 +13,11 @@ from covey.runs.folder import RECORD, RunFolder
 from covey.runs.metrics import read_metrics
 
 IN_PYTHON = "import covey, json, sys; covey.get_runner(**json.loads(sys.argv[1])).run()"
+# A process's peak memory starts at its parent's, so the parent must be small.
+PRINTING_PEAK = """import os, resource, sys
+failed = os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(failed)"""
 
 
 class Trained(NamedTuple):
@@ -63,12 +68,10 @@ def train(run, algo, task, *, cache=None, in_python=False, **settings):
         environment = os.environ | {"XDG_CACHE_HOME": str(cache or empty)}
         environment.pop("JAX_COMPILATION_CACHE_DIR", None)
         began, launched_at = time.perf_counter(), time.time()
-        process = subprocess.Popen(command, env=environment)
-        _, status, usage = os.wait4(process.pid, 0)
+        measured = [sys.executable, "-S", "-c", PRINTING_PEAK, *command]
+        peak_kb = subprocess.check_output(measured, env=environment).split()[-1]
         seconds = time.perf_counter() - began
-    if status:
-        raise RuntimeError(f"{' '.join(command)} failed")
-    return Trained(Path(run), seconds, usage.ru_maxrss / 2**20, launched_at)
+    return Trained(Path(run), seconds, int(peak_kb) / 2**20, launched_at)
 
 
 def with_margin(evaluation):

@@ -1,10 +1,10 @@
 """The time to a score: whole cold commands with the shipped presets, on five seeds not tuned on.
 
-    python benchmarks/race.py JAXMARL_CHECKOUT JAXMARL_PYTHON [--only NAME ...] [--quick]
+    python benchmarks/race.py JAXMARL_CHECKOUT JAXMARL_PYTHON [--only NAME ...] [--plot FILE]
 
-A run that misses its target, or that `--quick` leaves out, counts as never ending. The median
-seed's policy is then played in the reference package. JaxMARL runs its best baseline as shipped,
-but for a shorter schedule.
+A run that misses its target counts as never ending. The lowest and the median seed's policies are
+then played in the reference package. JaxMARL runs its baselines as shipped, but for a shorter
+schedule.
 """
 
 import argparse
@@ -23,6 +23,7 @@ from covey.runs.metrics import read_metrics
 from covey.studies.figures import styled
 
 SEEDS = range(101, 106)
+COMBAT_PEERS = ("ippo_rnn_smax", 4e5), ("mappo_rnn_smax", 4e5)
 
 
 class Race(NamedTuple):
@@ -31,18 +32,20 @@ class Race(NamedTuple):
     target: float | None = None
     steps: int | None = None
     """The schedule, where it is shorter than the preset's."""
-    peer: tuple[str, float] | None = None
+    peers: tuple[tuple[str, float], ...] = ()
+    """JaxMARL's baselines, each with its schedule."""
     seeds: range = SEEDS
 
 
 RACES = {
-    "spread": Race("mpe/simple_spread_v3", "ippo", -11, 750_000, ("vdn_rnn", 1.8e6)),
-    "2s3z": Race("smax/2s3z", "mappo", 0.9, 400_000, ("ippo_rnn_smax", 8e5)),
+    "spread": Race("mpe/simple_spread_v3", "ippo", -11, 750_000, (("vdn_rnn", 2e6),)),
+    "spread_iac": Race("mpe/simple_spread_v3", "iac", -9.5),
+    "2s3z": Race("smax/2s3z", "mappo", 0.9, 400_000, COMBAT_PEERS),
     "3s5z": Race("smax/3s5z", "mappo", 0.95, 1_200_000),
     "5m_vs_6m": Race("smax/5m_vs_6m", "ippo", 0.5, 1_000_000),
     "coop": Race("lbf/Foraging-8x8-2p-2f-coop-v3", "ippo", 0.95, 1_500_000),
     "10x10": Race("lbf/Foraging-10x10-3p-3f-v3", "ippo", 0.95),
-    "warehouse": Race("rware/rware-tiny-4ag-v2", "ippo", 49.4),
+    "warehouse": Race("rware/rware-tiny-4ag-v2", "mappo", 49.4),
     "spread_end": Race("mpe/simple_spread_v3", "central_v", -8.0),
     # No preset was tuned on these.
     "reference": Race("mpe/simple_reference_v3", "ippo", seeds=SEEDS[:1]),
@@ -67,53 +70,64 @@ def score_of(run, task):
     return evaluation.mean_return if evaluation.win_rate is None else evaluation.win_rate
 
 
-def run_ours(race, folder, quick):
+def run_ours(race, folder):
     """The runs, and the median of their seconds to the target."""
     schedule = {"running_steps": race.steps} if race.steps else {}
-    runs, scores, times = [], [], [math.inf] * len(race.seeds)
-    for index, seed in enumerate(race.seeds):
-        runs.append(train(folder / str(seed), race.algo, race.task, seed=seed, **schedule))
-        scores.append(score_of(runs[-1].run, race.task))
-        if race.target is None or scores[-1] >= race.target:
-            times[index] = runs[-1].seconds
-        if quick and statistics.median(times) < math.inf:
-            break
-    seconds = statistics.median(times)
-    middle = runs[scores.index(statistics.median_low(scores))].run
+    runs = [
+        train(folder / str(seed), race.algo, race.task, seed=seed, **schedule)
+        for seed in race.seeds
+    ]
+    scores = {trained.run: score_of(trained.run, race.task) for trained in runs}
+    seconds = statistics.median(
+        trained.seconds if race.target is None or scores[trained.run] >= race.target else math.inf
+        for trained in runs
+    )
+    ranked = sorted(scores, key=scores.get)
+    confirmed = dict.fromkeys((ranked[0], ranked[len(ranked) // 2]))
     row(
         *(f"`{race.task}`", race.target or "none", f"`{race.algo}`"),
-        f"{covey.load_policy(middle).origin.steps / 1e6:.3g}M",
+        f"{covey.load_policy(ranked[0]).origin.steps / 1e6:.3g}M",
         f"{seconds:.0f} s" if seconds < math.inf else "missed",
-        ", ".join(f"{score:.3g}" for score in sorted(scores)),
-        with_margin(in_the_original(middle, race.task)),
+        f"{max(trained.peak_gb for trained in runs):.2f}",
+        ", ".join(f"{scores[run]:.3g}" for run in ranked),
+        "; ".join(with_margin(in_the_original(run, race.task)) for run in confirmed),
     )
     return runs, seconds
 
 
-def run_theirs(race, peer):
+def run_theirs(peer, baseline, steps):
     """The peer's report, with its curve in our units."""
-    report = peer.run(race.peer[0], TOTAL_TIMESTEPS=race.peer[1])
+    report = peer.run(baseline, TOTAL_TIMESTEPS=steps)
     curve = report["win_rates"] or [report["test_return"] * SPREAD_SCALE]
-    return report | {"curve": curve}
+    return report | {"baseline": baseline, "curve": curve}
+
+
+def compare(race, seconds, theirs):
+    score = theirs["curve"][-1]
+    ratio = f"{'over ' * (score < race.target)}{theirs['whole'] / seconds:.1f}x"
+    figures = f"{theirs['steps'] / 1e6:.2g}M", f"{score:.3g}", f"{theirs['whole']:.0f} s"
+    row(f"`{race.task}`", f"`{theirs['baseline']}`", *figures, ratio)
 
 
 def draw(path, results):
     with styled():
         figure = Figure(figsize=(4 * len(results), 2.8), layout="constrained")
         panels = figure.subplots(1, len(results), squeeze=False)[0]
-        for axes, (name, runs, _, theirs) in zip(panels, results, strict=True):
-            race, measure = RACES[name], "win_rate" if theirs["win_rates"] else "return"
+        for axes, (name, runs, _, reports) in zip(panels, results, strict=True):
+            race, measure = RACES[name], "win_rate" if reports[0]["win_rates"] else "return"
             for trained in runs:
                 metrics = read_metrics(trained.run)
                 seconds = metrics["seconds"] + trained.start_up
                 (ours,) = axes.plot(seconds, metrics[measure], color="C0", lw=1)
-            # Its program reads no clock, and every update does the same work.
-            pace = theirs["train"] / len(theirs["curve"])
-            seconds = [theirs["launch"] + pace * (n + 1) for n in range(len(theirs["curve"]))]
-            (line,) = axes.plot(seconds, theirs["curve"], "o-", color="C1", markevery=[-1])
+            ours.set_label(f"Covey {race.algo}, {len(runs)} seeds")
+            for index, theirs in enumerate(reports, 1):
+                # Its program reads no clock, and every update does the same work.
+                curve, label = theirs["curve"], f"JaxMARL {theirs['baseline']}"
+                pace = theirs["train"] / len(curve)
+                seconds = [theirs["launch"] + pace * (n + 1) for n in range(len(curve))]
+                axes.plot(seconds, curve, "o-", color=f"C{index}", markevery=[-1], label=label)
             axes.axhline(race.target, color="0.4", ls="--", lw=1)
-            labels = f"Covey {race.algo}, {len(runs)} seeds", f"JaxMARL {race.peer[0]}"
-            axes.legend((ours, line), labels, loc="center right")
+            axes.legend()
             axes.set(title=name, xlabel="seconds from launch", ylabel=measure.replace("_", " "))
             axes.set_xlim(0)
         figure.savefig(path, dpi=110)
@@ -123,23 +137,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser)
     parser.add_argument("--only", nargs="+", choices=RACES, default=RACES)
-    parser.add_argument("--quick", action="store_true", help="stop when three seeds are there")
     parser.add_argument("--plot", type=Path, help="where to draw the races against JaxMARL")
     chosen, results = parser.parse_args(), []
     peer = Peer(chosen.jaxmarl, chosen.python)
-    header("Task", "Target", "Preset", "Steps", "Median time", "Scores", "In the original")
+    header("Task", "Target", "Preset", "Steps", "Time", "Peak GB", "Scores", "In the original")
     with tempfile.TemporaryDirectory() as scratch:
         for name in chosen.only:
-            runs, seconds = run_ours(RACES[name], Path(scratch) / name, chosen.quick)
-            if RACES[name].peer:
-                results.append((name, runs, seconds, run_theirs(RACES[name], peer)))
+            runs, seconds = run_ours(RACES[name], Path(scratch) / name)
+            if reports := [run_theirs(peer, *each) for each in RACES[name].peers]:
+                results.append((name, runs, seconds, reports))
         if results:
             header("Task", "JaxMARL", "Steps", "Its score", "Its time", "Covey is sooner by")
-        for name, _, seconds, theirs in results:
-            race, score = RACES[name], theirs["curve"][-1]
-            ratio = f"{'over ' * (score < race.target)}{theirs['whole'] / seconds:.1f}x"
-            figures = f"{theirs['steps'] / 1e6:.2g}M", f"{score:.3g}", f"{theirs['whole']:.0f} s"
-            row(f"`{race.task}`", f"`{race.peer[0]}`", *figures, ratio)
+        for name, _, seconds, reports in results:
+            for theirs in reports:
+                compare(RACES[name], seconds, theirs)
         if chosen.plot and results:
             draw(chosen.plot, results)
 

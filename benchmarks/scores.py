@@ -1,6 +1,6 @@
 """What every algorithm's preset reaches.
 
-    python benchmarks/scores.py [spread | tiger]
+    python benchmarks/scores.py [spread | tiger] [--algo NAME ...]
 
 `spread` trains each on spread. `tiger` scores each on Dec-Tiger by enumeration.
 """
@@ -22,9 +22,9 @@ LEFT, RIGHT, LISTEN = "left", "right", "listen"
 TIGER_ACTIONS = (LISTEN, LEFT, RIGHT)
 
 
-def spread(scratch):
+def spread(scratch, algorithms):
     header("Algorithm", "Steps", "Return", "Whole command")
-    for algo in ALGORITHMS:
+    for algo in algorithms:
         trained = train(scratch / algo, algo, "mpe/simple_spread_v3")
         steps = covey.load_policy(trained.run).origin.steps
         score = with_margin(covey.evaluate(trained.run, episodes=2000))
@@ -60,9 +60,9 @@ def tiger_value(team, horizon=3):
     return (value(LEFT, [(), ()]) + value(RIGHT, [(), ()])) / 2
 
 
-def tiger(scratch, seeds=5):
+def tiger(scratch, algorithms, seeds=5):
     header("Algorithm", "Seeds at the optimum", "Exact return of each seed")
-    for algo in ALGORITHMS:
+    for algo in algorithms:
         values = []
         for seed in range(seeds):
             out = scratch / f"{algo}{seed}"
@@ -76,7 +76,8 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (spread, tiger)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts)
-    chosen = parser.parse_args().part
-    for name in [chosen] if chosen else parts:
+    parser.add_argument("--algo", nargs="+", choices=ALGORITHMS, default=ALGORITHMS)
+    chosen = parser.parse_args()
+    for name in [chosen.part] if chosen.part else parts:
         with tempfile.TemporaryDirectory() as folder:
-            parts[name](Path(folder))
+            parts[name](Path(folder), chosen.algo)

@@ -2,7 +2,8 @@
 
     python benchmarks/training.py JAXMARL_CHECKOUT JAXMARL_PYTHON [equal | launch]
 
-`equal` gives both the same networks, environments, rollouts and updates, in float32.
+`equal` gives both the same networks, environments, rollouts and updates, in float32. The
+ceiling is the ratio if Covey did nothing but its matrix products, at the machine's peak.
 `launch` times a new process up to the end of its first update.
 """
 
@@ -12,7 +13,11 @@ import tempfile
 from pathlib import Path
 
 from commands import header, row, train
+from matrix import matrix_peak, operations_a_step
 from peer import Peer, add_arguments
+
+from covey.config.resolve import resolve
+from covey.envs.registry import make_task
 
 SPREAD = "mpe/simple_spread_v3"
 PLAIN = {"optimizer": "adam", "use_obsnorm": False, "use_layer_norm": False}
@@ -50,7 +55,9 @@ EQUAL_WORK = [
 
 
 def equal(peer, scratch):
-    header("Covey", "Task", "JaxMARL", "Covey steps/s", "JaxMARL steps/s", "Ratio")
+    peak = matrix_peak()
+    print(f"The matrix peak is {peak / 1e9:.0f} GFLOP/s.")
+    header("Covey", "Task", "JaxMARL", "Covey steps/s", "JaxMARL steps/s", "Ratio", "Ceiling")
     for algo, task, settings, baseline, changes in EQUAL_WORK:
         theirs = peer.run(baseline, **changes)
         steps = int(2 * theirs["steps"])
@@ -60,7 +67,10 @@ def equal(peer, scratch):
         )
         speeds = ours.steps_per_second, theirs["steps"] / theirs["train"]
         name = f"`{algo}`{', GRU' if settings.get('use_rnn') else ''}"
-        figures = *(f"{speed:,.0f}" for speed in speeds), f"{speeds[0] / speeds[1]:.2f}x"
+        resolved = resolve({"algo": algo, "task": task}, settings).settings
+        at_peak = peak / operations_a_step(resolved, make_task(task).spec)
+        ratios = (f"{speed / speeds[1]:.2f}x" for speed in (speeds[0], at_peak))
+        figures = *(f"{speed:,.0f}" for speed in speeds), *ratios
         row(name, task.partition("/")[2], f"`{baseline}`", *figures)
 
 
