@@ -3,7 +3,7 @@
 import numpy as np
 
 import covey
-from covey.encoding import decode_observation
+from covey.observations import decode_observation
 from covey.spaces import Box
 
 

@@ -1,105 +1,11 @@
-"""Between one agent's values as its environment writes them, and its row of the team's arrays."""
+"""Between one agent's actions and masks as its environment writes them, and the team's arrays."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from covey.spaces import ActionSpace, Box, Composite, Discrete, Space, choices, leaves, one_hot_size
+from covey.spaces import Box, Discrete, choices, one_hot_size
 from covey.types import Array, TeamSpec
-
-
-def encode_observation(
-    spec: TeamSpec, index: int, observation: Any, xp: Any = np
-) -> tuple[Array, Array | None]:
-    """The padded vector and image of agent `index`. Pass `xp=jax.numpy` for traced values.
-
-    Raises ValueError if the observation does not fit the agent's space.
-    """
-    agent = spec.agents[index]
-    pieces, images = [], []
-    for path, leaf in leaves(agent.observation_space):
-        value = _look_up(observation, path, leaf, xp)
-        if not isinstance(leaf, Box):
-            for choice, chosen in zip(choices(leaf), value.reshape(-1), strict=True):
-                if xp is np and chosen.item() - choice.start not in range(choice.n):
-                    raise ValueError(f"{_describe(path)} is {chosen}, outside its space")
-                pieces.append(xp.arange(choice.start, choice.start + choice.n) == chosen)
-        elif leaf.image_shape:
-            if xp is np and leaf.dtype == "uint8" != value.dtype and not _fits_bytes(value):
-                raise ValueError(f"{_describe(path)} must hold whole numbers from 0 to 255")
-            images.append(_as_image(spec, leaf, value, xp))
-        else:
-            pieces.append(value.reshape(-1))
-    pieces.append(xp.zeros(spec.vector_size - agent.vector_size, np.float32))
-    vector = xp.concatenate(pieces).astype(np.float32, copy=False)
-    if spec.image_shape is None:
-        return vector, None
-    spare_channels = spec.image_shape[2] - sum(image.shape[2] for image in images)
-    images.append(xp.zeros((*spec.image_shape[:2], spare_channels), spec.image_dtype))
-    return vector, xp.concatenate(images, axis=2)
-
-
-def _fits_bytes(value: np.ndarray) -> bool:
-    return bool((value == np.rint(value.clip(0, 255))).all())
-
-
-def _describe(path: tuple[str | int, ...]) -> str:
-    return "the observation" + "".join(f"[{key!r}]" for key in path)
-
-
-def _look_up(observation: Any, path: tuple[str | int, ...], leaf: ActionSpace, xp: Any) -> Array:
-    try:
-        for key in path:
-            observation = observation[key]
-        value = xp.asarray(observation)
-    except (LookupError, TypeError):
-        raise ValueError(f"{_describe(path)} is missing") from None
-    if value.dtype.kind not in "biuf":
-        raise ValueError(f"{_describe(path)} is not numeric: {observation!r:.60}")
-    shape = () if isinstance(leaf, Discrete) else leaf.shape
-    if value.shape != shape and not value.size == 1 == np.prod(shape):
-        raise ValueError(f"{_describe(path)} has shape {value.shape}, but its space has {shape}")
-    return value
-
-
-def _as_image(spec: TeamSpec, leaf: Box, value: Array, xp: Any) -> Array:
-    assert spec.image_shape is not None
-    image = xp.moveaxis(value, 0, 2) if leaf.channels_first else value.reshape(leaf.image_shape)
-    if leaf.dtype == "uint8" and spec.image_dtype != "uint8":
-        image = image / 255
-    margins = [(0, spec.image_shape[axis] - image.shape[axis]) for axis in (0, 1)]
-    return xp.pad(image.astype(spec.image_dtype, copy=False), [*margins, (0, 0)])
-
-
-def decode_observation(spec: TeamSpec, index: int, vector: Array, image: Array | None) -> Any:
-    """The inverse of `encode_observation`."""
-    used_numbers = used_channels = 0
-
-    def take(count: int) -> np.ndarray:
-        nonlocal used_numbers
-        used_numbers += count
-        return np.asarray(vector[used_numbers - count : used_numbers])
-
-    def take_image(leaf: Box, height: int, width: int, channels: int) -> np.ndarray:
-        nonlocal used_channels
-        used_channels += channels
-        own = np.asarray(image)[:height, :width, used_channels - channels : used_channels]
-        if leaf.dtype == "uint8" and spec.image_dtype != "uint8":
-            own = np.rint(own * 255)
-        return np.moveaxis(own, 2, 0) if leaf.channels_first else own
-
-    def decode(space: Space) -> Any:
-        if isinstance(space, Composite):
-            parts: Iterator[Any] = map(decode, space.parts)
-            return tuple(parts) if space.keys is None else dict(zip(space.keys, parts, strict=True))
-        if isinstance(space, Box):
-            value = take_image(space, *space.image_shape) if space.image_shape else take(space.size)
-            return value.reshape(space.shape).astype(space.dtype)
-        chosen = [int(take(choice.n).argmax()) + choice.start for choice in choices(space)]
-        return chosen[0] if isinstance(space, Discrete) else np.reshape(chosen, space.shape)
-
-    return decode(spec.agents[index].observation_space)
 
 
 def encode_mask(spec: TeamSpec, index: int, mask: Any, xp: Any = np) -> Array:

@@ -1,7 +1,5 @@
 """One run, from settings to result. JAX is imported only once the settings have passed."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """Observation and action spaces as plain values, which can be hashed and stored with a policy."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -60,6 +58,7 @@ class Discrete:
 
     n: int
     start: int = 0
+    dtype: str = "int64"
     kind: Literal["discrete"] = "discrete"
 
 
@@ -69,6 +68,7 @@ class MultiDiscrete:
 
     parts: tuple[Discrete, ...]
     shape: tuple[int, ...]
+    dtype: str = "int64"
     kind: Literal["multi_discrete"] = "multi_discrete"
 
 
@@ -122,16 +122,23 @@ def from_gymnasium(space: Any) -> Space:
             low, high = compact_bound(space.low), compact_bound(space.high)
             return Box(space.shape, low, high, str(space.dtype))
         case spaces.Discrete():
-            return Discrete(int(space.n), int(space.start))
+            return Discrete(int(space.n), int(space.start), str(space.dtype))
         case spaces.MultiDiscrete():
             pairs = zip(space.nvec.ravel().tolist(), space.start.ravel().tolist(), strict=True)
-            return MultiDiscrete(tuple(Discrete(*pair) for pair in pairs), space.shape)
+            parts = tuple(Discrete(*pair) for pair in pairs)
+            return MultiDiscrete(parts, space.shape, str(space.dtype))
         case spaces.MultiBinary():
-            return MultiDiscrete((Discrete(2),) * math.prod(space.shape), space.shape)
+            return MultiDiscrete(
+                (Discrete(2),) * math.prod(space.shape), space.shape, str(space.dtype)
+            )
         case spaces.Dict():
             return Composite(tuple(map(from_gymnasium, space.values())), tuple(space.keys()))
         case spaces.Tuple():
             return Composite(tuple(map(from_gymnasium, space.spaces)))
+    if any(kind.__module__.startswith("gym.") for kind in type(space).__mro__):
+        raise TaskError(
+            f"the space {space!r} comes from the old gym package; import spaces from gymnasium"
+        )
     raise TaskError(
         f"the space {space!r} is not supported; use Gymnasium's Box, Discrete, MultiDiscrete, "
         "MultiBinary, Dict or Tuple"
@@ -146,10 +153,11 @@ def to_gymnasium(space: Space) -> Any:
             low, high = (side.reshape(space.shape).astype(space.dtype) for side in space.bounds())
             return spaces.Box(low, high, dtype=np.dtype(space.dtype).type)
         case Discrete():
-            return spaces.Discrete(space.n, start=space.start)
+            return spaces.Discrete(space.n, start=space.start, dtype=space.dtype)
         case MultiDiscrete():
             return spaces.MultiDiscrete(
                 np.reshape([part.n for part in space.parts], space.shape),
+                dtype=space.dtype,
                 start=np.reshape([part.start for part in space.parts], space.shape),
             )
         case Composite(keys=None):

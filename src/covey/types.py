@@ -4,8 +4,6 @@ Arrays carry an agent axis, padded with zeros to the widest agent. A batch of en
 a leading axis to each shape given here.
 """
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,6 +24,8 @@ class AgentSpec:
     action_space: ActionSpace
     group: str | None = None
     """Agents of one group can share parameters. By default, the name without its number."""
+    key: int | None = None
+    """The environment's own key for the agent, where that is a number and `name` is its text."""
 
     @property
     def group_name(self) -> str:

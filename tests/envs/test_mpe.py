@@ -9,11 +9,12 @@ import pytest
 from scipy import stats
 
 from covey.config.tasks.mpe import EXAMPLES, options
-from covey.encoding import encode_action, encode_observation
+from covey.encoding import encode_action
 from covey.envs.batch import CompiledPool
 from covey.envs.mpe import make
 from covey.envs.mpe.world import World
 from covey.errors import SettingsError
+from covey.observations import encode_observation
 from covey.spaces import from_gymnasium
 
 SPREAD, SPEAKER, REFERENCE = "simple_spread_v4", "simple_speaker_listener_v4", "simple_reference_v3"

@@ -107,7 +107,7 @@ def listed_order(graph, nodes):
 
 
 def differs(first, second):
-    return not all(map(np.array_equal, first, second))
+    return not all(map(np.array_equal, first, second, strict=True))
 
 
 @pytest.mark.parametrize(

@@ -1,33 +1,25 @@
 import numpy as np
 import pytest
-from rliable import library, metrics
 from scipy import stats
 
 from covey.maths.intervals import mean_band
 from covey.studies import statistics
 
-RNG = np.random.default_rng(0)
-FIRST, SECOND = RNG.normal(0.6, 0.2, (7, 3)).round(1), RNG.normal(0.5, 0.2, (5, 3)).round(1)
+# [seed, task]. The expected figures are rliable 1.2.0's `get_interval_estimates` of these scores.
+FIRST = np.array([[6, 6, 9, 3, 1, 5, 7], [6, 5, 8, 5, 6, 5, 8], [7, 7, 5, 6, 4, 5, 6]]).T / 10
+SECOND = np.array([[8, 7, 3, 3, 6], [4, 5, 4, 5, 5], [6, 4, 5, 5, 6]]).T / 10
 
 
 def test_the_interquartile_mean_and_its_interval_are_rliables():
-    np.random.seed(0)
-    value, interval = library.get_interval_estimates(
-        {"a": FIRST}, lambda scores: np.array([metrics.aggregate_iqm(scores)]), reps=2000
-    )
     ours = statistics.interquartile_mean(list(FIRST.T))
-    assert ours.value == pytest.approx(value["a"][0])
-    assert ours[1:] == pytest.approx(interval["a"][:, 0], abs=0.012)
+    assert ours.value == pytest.approx(0.57272727)
+    assert ours[1:] == pytest.approx((0.51818182, 0.63659091), abs=0.012)
 
 
 def test_the_probability_of_improvement_and_its_interval_are_rliables():
-    np.random.seed(0)
-    value, interval = library.get_interval_estimates(
-        {"a": (FIRST, SECOND)}, metrics.probability_of_improvement, reps=800
-    )
     ours = statistics.improvement(list(FIRST.T), list(SECOND.T))
-    assert ours.value == pytest.approx(value["a"])
-    assert ours[1:] == pytest.approx(interval["a"].ravel(), abs=0.03)
+    assert ours.value == pytest.approx(0.66190476)
+    assert ours[1:] == pytest.approx((0.49988095, 0.81428571), abs=0.03)
 
 
 def test_seeds_are_resampled_within_each_task():

@@ -168,7 +168,7 @@ class _Reader:
         if kind in ("int", "float", "bool", "null"):
             try:
                 return self.yaml.constructor.construct_object(node)
-            except (ValueError, LookupError):
+            except ValueError, LookupError:
                 if not text.strip("+-._"):
                     return text
                 raise _Problem(f"{text!r:.40} is not a valid {kind}", node.start_mark) from None

@@ -1,7 +1,5 @@
 """Every setting, with its default, its range, its meaning and where it applies."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -258,6 +256,9 @@ class Settings(Model):
         None, "Steps between evaluations. Unset, a tenth of the run.", HOST
     )
     test_episode: Count = _setting(128, "Episodes in each evaluation.", HOST, ge=1, le=10**6)
+    test_steps: Steps | None = _setting(
+        None, "The most steps scored in an episode, for tasks that never end.", HOST
+    )
     checkpoint_seconds: Number = _setting(
         60.0, "Seconds between checkpoints. 0 saves as often as it can.", HOST, ge=0
     )

@@ -37,7 +37,7 @@ class Model(pydantic.BaseModel):
 M = TypeVar("M", bound=Model)
 
 
-def validate(model: type[M], values: Mapping[str, Any], kind: str) -> M:
+def validate[M: Model](model: type[M], values: Mapping[str, Any], kind: str) -> M:
     """Build `model`, or raise a SettingsError. `kind` names its fields, such as "task option"."""
     for key in values:
         if key not in model.model_fields:

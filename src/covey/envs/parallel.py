@@ -7,10 +7,11 @@ import gymnasium
 import numpy as np
 from pettingzoo import ParallelEnv
 
-from covey.encoding import decode_mask, decode_observation, encode_action
+from covey.encoding import decode_mask, encode_action
 from covey.envs.base import Env
 from covey.envs.batch import CompiledPool
 from covey.errors import SettingsError, TaskError, unknown
+from covey.observations import decode_observation
 from covey.spaces import Box, to_gymnasium
 from covey.types import Observation
 

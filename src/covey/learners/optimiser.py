@@ -24,7 +24,9 @@ def _flatten(stacked: Any) -> Array:
 def _unflatten(flat: Array, like: Any) -> Any:
     leaves, structure = jax.tree.flatten(like)
     pieces = jnp.split(flat, np.cumsum([leaf[0].size for leaf in leaves])[:-1], axis=1)
-    return jax.tree.unflatten(structure, map(jnp.reshape, pieces, map(jnp.shape, leaves)))
+    return jax.tree.unflatten(
+        structure, map(jnp.reshape, pieces, map(jnp.shape, leaves), strict=True)
+    )
 
 
 def _transformation(settings: Settings) -> optax.GradientTransformation:

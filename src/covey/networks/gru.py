@@ -51,7 +51,10 @@ def _backward(saved: tuple, output_gradients: Array) -> tuple:
     def step(later: Array, now: tuple) -> tuple[Array, tuple]:
         gradient, kept, *cell_inputs = now
         to_input, to_gates, to_memory = jax.vjp(_cell, *cell_inputs)[1](gradient + later * kept)
-        return sum(map(jnp.matmul, to_gates, transposed), to_memory), (to_input, to_gates[2])
+        return sum(map(jnp.matmul, to_gates, transposed, strict=True), to_memory), (
+            to_input,
+            to_gates[2],
+        )
 
     to_start, (to_inputs, to_candidate) = jax.lax.scan(
         step, jnp.zeros_like(memories[0]), (output_gradients, *steps), reverse=True

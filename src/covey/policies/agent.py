@@ -8,8 +8,9 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from covey.encoding import decode_action, encode_mask, encode_observation
+from covey.encoding import decode_action, encode_mask
 from covey.errors import TaskError, unknown
+from covey.observations import encode_observation
 from covey.policies import single
 from covey.policies.policy import Policy
 from covey.policies.scripted import mask_of

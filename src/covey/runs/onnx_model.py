@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.encoding import decode_action, encode_mask, encode_observation
+from covey.encoding import decode_action, encode_mask
 from covey.formats import FORMAT_VERSION
+from covey.observations import encode_observation
 from covey.policies import single
 from covey.policies.agent import Agent
 from covey.spaces import ActionSpace, Box, Composite, Discrete, Space, choices, leaves, one_hot_size

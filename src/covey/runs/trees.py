@@ -20,7 +20,7 @@ def layout(arrays: Mapping[str, Any]) -> dict[str, str]:
     return {name: f"{array.dtype}{list(array.shape)}" for name, array in arrays.items()}
 
 
-def fill(template: Tree, arrays: Mapping[str, np.ndarray], source: object) -> Tree:
+def fill[Tree](template: Tree, arrays: Mapping[str, np.ndarray], source: object) -> Tree:
     """`template` with every array replaced. All of `arrays` must find a place of their shape."""
     wanted = named_arrays(template)
     sides = layout(arrays), layout(wanted)

@@ -1,7 +1,5 @@
 """A report as CSV tables, and in the JSON layout of marl-eval."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json

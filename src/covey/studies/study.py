@@ -58,7 +58,7 @@ def resumable(folder: Path) -> Iterator[None]:
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield
-    except (KeyboardInterrupt, SystemExit):
+    except KeyboardInterrupt, SystemExit:
         print(f"Stopped. Run it again with the folder {folder} to go on.", file=sys.stderr)
         raise
     finally:

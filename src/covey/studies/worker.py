@@ -22,6 +22,7 @@ from covey.config.algorithms import ALGORITHMS
 from covey.config.resolve import Resolved, check_actions
 from covey.config.stored import in_full
 from covey.config.tasks import REGISTRY_ENV
+from covey.cores import pin
 from covey.envs.adapters.worker import attach
 from covey.envs.registry import Task
 from covey.errors import CoveyError, SettingsError, TaskError
@@ -41,8 +42,8 @@ def _describe(error: Exception) -> str:
 
 
 def _prepare(setup: Setup) -> None:
-    if setup.cores and hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, setup.cores)
+    if setup.cores:
+        pin(0, setup.cores)
     # With one XLA thread for each device, sums are added in the same order on any machine.
     os.environ["PJRT_NPROC"] = os.environ["JAX_NUM_CPU_DEVICES"] = str(setup.devices)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # a notebook may hold some

@@ -8,11 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from covey.encoding import action_shape, decode_mask, decode_observation, encode_action
+from covey.encoding import action_shape, decode_mask, encode_action
 from covey.envs.base import Env, EnvPool
 from covey.envs.registry import Task
 from covey.errors import TaskError
 from covey.maths.intervals import mean_band
+from covey.observations import decode_observation
 from covey.policies.design import Design
 from covey.policies.policy import Policy
 from covey.policies.team import Team

@@ -126,7 +126,10 @@ class Trainer:
         needed = 2 * memory.size_in_bytes(state)
         self._require(needed + memory.size_in_bytes(trajectory))
         placement = self.program.placement or (None, None)
-        arguments: tuple = (State(*map(_shapes, state, placement)), _shapes(numbers_of(settings)))
+        arguments: tuple = (
+            State(*map(_shapes, state, placement, strict=True)),
+            _shapes(numbers_of(settings)),
+        )
         if self._pool is None:
             arguments += _shapes((np.int32(0), np.int32(0)))
         else:

@@ -1,7 +1,5 @@
 """XuanCe's `make_envs` and agent classes, over one Covey run."""
 
-from __future__ import annotations
-
 import random
 import time
 from contextlib import closing

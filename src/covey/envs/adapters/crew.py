@@ -7,18 +7,19 @@ import os
 import pickle
 import select
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import time
 import weakref
+from importlib.util import find_spec
 from multiprocessing import Pipe
-from multiprocessing.reduction import send_handle
 from typing import Any
 
 import numpy as np
 
-from covey.cores import core_numbers
+from covey.cores import core_numbers, pin
 from covey.envs.adapters.guard import hang_message
 from covey.envs.adapters.recipe import Recipe
 from covey.errors import CoveyError, TaskError
@@ -34,6 +35,12 @@ _PROGRAM = (
     "from {} import main; main(*map(int, numbers))"
 )
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
+
+
+def can_start_workers() -> bool:
+    """Whether this Python has all that starting, watching and stopping a worker needs."""
+    needs = (socket, "send_fds"), (select, "poll"), (os, "killpg"), (signal, "SIGUSR1")
+    return all(hasattr(*need) for need in needs) and find_spec("fcntl") is not None
 
 
 class Worker:
@@ -53,6 +60,12 @@ class Worker:
             )
         self.poller = select.poll()
         self.poller.register(self.connection, select.POLLIN)
+
+    def send_file(self, descriptor: int) -> None:
+        """Unlike multiprocessing's `send_handle`, this does not wait for the worker to take it."""
+        with socket.socket(fileno=os.dup(self.connection.fileno())) as channel:
+            channel.setblocking(True)  # a default timeout would change the connection too
+            socket.send_fds(channel, [b"f"], [descriptor])
 
     def last_words(self) -> str:
         self.crash_log.seek(0)
@@ -89,13 +102,12 @@ def _stop_all(workers: list[Worker], owner: int) -> None:
 
 def _schedule(pids: list[int]) -> None:
     """Keep workers from preempting the parent that wakes them, and off each other's cores."""
-    if sys.platform == "linux":
-        cores = core_numbers()
-        with contextlib.suppress(OSError):  # only speed depends on it
-            for index, pid in enumerate(pids):
-                os.sched_setscheduler(pid, os.SCHED_BATCH, os.sched_param(0))
-                if len(pids) == len(cores):
-                    os.sched_setaffinity(pid, [cores[index]])
+    cores = core_numbers()
+    for index, pid in enumerate(pids):
+        with contextlib.suppress(AttributeError, OSError):  # only speed depends on it
+            os.sched_setscheduler(pid, os.SCHED_BATCH, os.sched_param(0))
+        if len(pids) == len(cores):
+            pin(pid, [cores[index]])
 
 
 class Crew:
@@ -128,15 +140,17 @@ class RemoteGroups:
         self.shares = list(zip(crew.hire(workers), ranges, strict=True))
         crew.open_pools.add(self.number)
         row_type = recipe.row_type()
-        with _shared_file() as memory:
-            memory.truncate(size * row_type.itemsize)
+        with tempfile.TemporaryFile() as memory:
+            # Written out, so that a full disk is an error now and not a crash later.
+            memory.write(bytes(size * row_type.itemsize))
+            memory.flush()
             self.rows = np.frombuffer(mmap.mmap(memory.fileno(), 0), row_type)
             # No reply is awaited, so the workers start up while the caller compiles.
             for worker, indices in self.shares:
                 with contextlib.suppress(ConnectionError):  # the first call reports a death
                     arguments = recipe.name, pickled, indices, render
                     worker.connection.send((self.number, "open", arguments))
-                    send_handle(worker.connection, memory.fileno(), worker.process.pid)
+                    worker.send_file(memory.fileno())
 
     def reset(self, seeds: list[int]) -> None:
         self._call(self.shares, "reset", seeds)
@@ -188,15 +202,9 @@ class RemoteGroups:
                 raise TaskError(f"{failure}{worker.awaited_words()}")
         try:
             return pickle.loads(worker.connection.recv_bytes())
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise self._failure(indices, worker.cause_of_death()) from None
 
     def _failure(self, indices: range, reason: str) -> TaskError:
         index = indices[int(self.rows["busy_since"][indices].argmax())]
         return TaskError(f"{self.recipe.place(index, self.rows[index])}: {reason}")
-
-
-def _shared_file() -> Any:
-    if sys.platform == "linux":
-        return open(os.memfd_create("covey"), "r+b")
-    return tempfile.TemporaryFile()

@@ -182,7 +182,7 @@ class XuanCe(Dialect):
     def spaces(self, agent: Any) -> tuple[Any, Any]:
         try:
             return self.env.observation_space[agent], self.env.action_space[agent]
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise TaskError(
                 f"observation_space and action_space must be dicts with the key {agent!r}"
             ) from None

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.encoding import decode_action, encode_mask, encode_observation
+from covey.encoding import decode_action, encode_mask
 from covey.envs.adapters.compiled import blank_actions
 from covey.envs.adapters.dialects import descends_from
 from covey.envs.adapters.sources import option_names
 from covey.envs.base import Env
 from covey.errors import TaskError, unknown
+from covey.observations import encode_observation
 from covey.spaces import Box, Composite, Discrete, MultiDiscrete, Space, compact_bound
 from covey.types import AgentSpec, Array, Observation, Outcome, TeamSpec
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from covey.encoding import encode_mask, encode_observation
+from covey.encoding import encode_mask
 from covey.envs.adapters.dialects import Dialect
 from covey.envs.adapters.recipe import Recipe
 from covey.errors import TaskError
-from covey.spaces import Box, Composite, Discrete
+from covey.observations import direct_view, encode_observation
+from covey.spaces import Composite, Discrete
 
 MASK_KEY = "action_mask"
 
@@ -25,19 +26,7 @@ class RowWriter:
         self.recipe, self.spec, self.dialect, self.row = recipe, recipe.spec, dialect, row
         self.index_of = {agent: index for index, agent in enumerate(dialect.agents)}
         self.masked = [True] * self.spec.n_agents  # whose row may still hold an earlier mask
-        self.direct = [self._direct_view(index) for index in range(self.spec.n_agents)]
-
-    def _direct_view(self, index: int) -> np.ndarray | None:
-        """Where a plain Box observation can be copied as it is."""
-        space = self.spec.agents[index].observation_space
-        if not isinstance(space, Box):
-            return None
-        if not space.image_shape:
-            return self.row["vector"][index, : space.size].reshape(space.shape)
-        if (space.image_shape, space.dtype) != (self.spec.image_shape, self.spec.image_dtype):
-            return None
-        image = self.row["image"][index]
-        return np.moveaxis(image, 2, 0) if space.channels_first else image.reshape(space.shape)
+        self.direct = [direct_view(self.spec, index, row) for index in range(self.spec.n_agents)]
 
     def observations(
         self, observations: Mapping[Any, Any], info: Any, alive: Collection[Any], ended: bool
@@ -152,7 +141,7 @@ class RowWriter:
                 values = self._reports(info, "battle_won")
             try:
                 numbers = [float(np.mean(value)) for value in values]
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 if key in self.recipe.log_info:
                     raise TaskError(f"info[{key!r}] is not a number: {values!r:.60}") from None
                 numbers = []  # a `won` that was not asked for may mean something else

@@ -77,7 +77,7 @@ def _state_size(dialect: Dialect, observations: Mapping[Any, Any]) -> tuple[int,
         return 0, "has no state()"
     try:
         flat = flat_state(state)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return 0, "has a state() that is not numeric"
     if not 0 < flat.size <= MAX_STATE_SIZE:
         return 0, f"has a state() of {flat.size:,} numbers (the limit is {MAX_STATE_SIZE:,})"

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -11,7 +10,7 @@ import cloudpickle
 import numpy as np
 
 from covey.cores import usable_cores
-from covey.envs.adapters.crew import Crew, RemoteGroups
+from covey.envs.adapters.crew import Crew, RemoteGroups, can_start_workers
 from covey.envs.adapters.group import Group
 from covey.envs.adapters.pool import PythonPool
 from covey.envs.adapters.probing import random_actions
@@ -50,8 +49,8 @@ class AdaptedTask(PythonTask):
 
     def _require_workers_can_run(self) -> None:
         try:
-            if os.name != "posix":
-                raise OSError("they need Linux or macOS")
+            if not can_start_workers():
+                raise OSError("this system lacks the Unix sockets and signals that they need")
             _pickle(self.recipe)
         except Exception as error:  # pickling raises whatever the object likes
             reason = f"{self.recipe.name} cannot be sent to worker processes ({error})"

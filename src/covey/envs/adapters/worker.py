@@ -6,11 +6,10 @@ import mmap
 import os
 import pickle
 import signal
-import sys
+import socket
 import threading
 import time
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import recv_handle
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from covey.errors import CoveyError, TaskError
 
 def _die_with(parent: int, lifeline: int) -> None:
     """End this process group, with whatever the environments started, when the parent ends."""
-    if sys.platform == "linux":
+    if hasattr(fcntl, "F_SETSIG"):
         # The kernel signals when the pipe's other end closes, even if C code holds the GIL.
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
@@ -34,6 +33,12 @@ def _die_with(parent: int, lifeline: int) -> None:
         os.killpg(os.getpid(), signal.SIGKILL)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _receive_file(connection: Connection) -> int:
+    with socket.socket(fileno=os.dup(connection.fileno())) as channel:
+        channel.setblocking(True)
+        return socket.recv_fds(channel, 1, 1)[1][0]
 
 
 def _open(memory: int, name: str, pickled_recipe: bytes, indices: range, render: bool) -> Any:
@@ -65,10 +70,10 @@ def main(*handles: int) -> None:
     while True:
         try:
             pool, command, arguments = pickle.loads(connection.recv_bytes())
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             return
         if command == "open":
-            groups[pool] = _open(recv_handle(connection), *arguments)
+            groups[pool] = _open(_receive_file(connection), *arguments)
             continue
         reply = group = groups.pop(pool) if command == "close" else groups[pool]
         if isinstance(group, Group):

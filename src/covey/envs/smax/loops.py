@@ -29,7 +29,7 @@ def stored(build: Callable[[], Any], source: Array) -> Any:
 def total(terms: tuple[Array, ...]) -> tuple[Array, ...]:
     """Sum several arrays of one shape over their first axis, in one loop that shares their work."""
     zeros = (jnp.float32(0),) * len(terms)
-    return jax.lax.reduce(terms, zeros, lambda a, b: tuple(map(jnp.add, a, b)), (0,))
+    return jax.lax.reduce(terms, zeros, lambda a, b: tuple(map(jnp.add, a, b, strict=True)), (0,))
 
 
 def pad_to_groups(rows: Array) -> Array:
