@@ -1,7 +1,7 @@
 """Playing a policy for some slots, in compiled or Python environments, to the same trajectory."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -187,9 +187,16 @@ class Collector:
         return jax.jit(begin), jax.jit(go_on)
 
     def collect_slots(
-        self, steps: "PoolSteps", policy: Policy, cursor: Cursor
+        self,
+        steps: "PoolSteps",
+        policy: Policy,
+        cursor: Cursor,
+        between: Callable[[], None] = lambda: None,
     ) -> tuple[Cursor, Slot]:
-        """One rollout of Python environments, with one call of the policy for each slot."""
+        """One rollout of Python environments, with one call of the policy for each slot.
+
+        `between` is called after each slot, and may raise to give the rollout up.
+        """
         begin, go_on = self._pool_functions
         cursor, draws, (actions, *decided) = begin(policy, cursor)
         slots = []
@@ -200,6 +207,7 @@ class Collector:
                 policy, cursor, draws, later, *decided, *result
             )
             slots.append(slot)
+            between()
         return cursor, jax.tree.map(lambda *leaves: np.stack(leaves), *slots)
 
 
