@@ -4,6 +4,7 @@ import os
 import stat
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from small_runs import stop_at, train
 
 import covey
 from covey.runs.folder import RunFolder
+from covey.runs.metrics import MetricsLog
 from covey.training.progress import Display
 
 
@@ -62,6 +64,21 @@ def test_wandb_gets_the_rows_and_a_resumed_run_keeps_its_id(tmp_path, monkeypatc
     stored = b"".join(file.read_bytes() for file in files)
     assert b"kitchen" in stored
     assert stored.count(b"td_loss") >= len(steps)
+
+
+@pytest.mark.parametrize(("failed", "exit_code"), [(False, 0), (True, 1)])
+def test_wandb_gets_each_row_at_once_and_hears_of_a_failure(
+    failed, exit_code, tmp_path, monkeypatch
+):
+    wandb = mock.Mock()
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    settings = covey.get_runner("iac", "games/climbing", logger="wandb").settings
+    log = MetricsLog(RunFolder(tmp_path), settings, [], "id")
+    log.add(row := {"step": 8, "seconds": 1.0, "steps_per_second": 8.0})
+    log.close(failed)
+    log.close()
+    sent = [mock.call.log(row, step=8, commit=True), mock.call.finish(exit_code=exit_code)]
+    assert wandb.init.return_value.mock_calls == sent
 
 
 def test_a_missing_wandb_is_named_before_anything_is_written(tmp_path, monkeypatch):

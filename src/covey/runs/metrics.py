@@ -127,11 +127,13 @@ class MetricsLog:
         self._extend([row], afresh=False)
         _append_events(self._events, [row])
         if self._wandb is not None:
-            self._wandb.log(row, step=int(row["step"]))
+            # Given a step, W&B would hold the row back until the next one.
+            self._wandb.log(row, step=int(row["step"]), commit=True)
 
-    def close(self) -> None:
+    def close(self, failed: bool = False) -> None:
+        """Only the first call counts."""
         if self._wandb is not None:
-            self._wandb.finish()
+            self._wandb.finish(exit_code=int(failed))
             self._wandb = None
 
 
