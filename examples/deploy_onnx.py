@@ -28,14 +28,15 @@ def digest(text):
 
 class OnnxAgent:
     def __init__(self, folder, name):
-        self.name, self.team = name, json.loads(Path(folder, "policy.json").read_text())
+        self.name, self.team = str(name), json.loads(Path(folder, "policy.json").read_text())
         if self.team["format_version"] != 1:
             raise ValueError(f"{folder} has a format that this script does not know")
-        self.ports = self.team["agents"][name]["inputs"]
-        self.output_names = list(self.team["agents"][name]["outputs"])
+        about = self.team["agents"][self.name]
+        self.ports, self.output_names = about["inputs"], list(about["outputs"])
+        self.space = about["action_space"]
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # small networks are quickest on one core
-        model = Path(folder, self.team["agents"][name]["file"])
+        model = Path(folder, about["file"])
         self.session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
     def reset(self, seed):
@@ -47,7 +48,9 @@ class OnnxAgent:
             for name, port in self.ports.items()
         }
 
-    def _run(self, observation, noise):
+    def _run(self, observation, noise, action_mask=None):
+        if "action_mask" in self.inputs:
+            self.inputs["action_mask"][:] = True if action_mask is None else action_mask
         for name, port in self.ports.items():
             if port["role"] == "observation":
                 self.inputs[name][...] = functools.reduce(
@@ -60,6 +63,11 @@ class OnnxAgent:
         self.outputs = dict(
             zip(self.output_names, self.session.run(None, self.inputs), strict=True)
         )
+        if not self.outputs.get("valid", True):
+            raise ValueError(
+                f"{self.name} cannot act: an input is NaN, infinite or outside its space, or no "
+                "action is legal"
+            )
 
     def send(self, observation):
         """This step's message, where the team has messages. It leaves the memory alone."""
@@ -69,19 +77,22 @@ class OnnxAgent:
     def act(self, observation, action_mask=None, messages=None, step=None):
         """`messages` is what each living agent sent, by name. `step` is the team's step."""
         step = self.step if step is None else step
-        if "action_mask" in self.inputs:
-            self.inputs["action_mask"][:] = True if action_mask is None else action_mask
         if signal := self.team["signal"]:
             self.inputs["signal"][...] = digest(f"signal:{self.seed}:{step}") % signal["size"]
         if message := self.team["message"]:
+            heard = {str(sender): bits for sender, bits in messages.items()}
             for row, sender in enumerate(message["senders"]):
-                self.inputs["messages"][row] = messages.get(sender, 0)
-        self._run(observation, "noise")
+                self.inputs["messages"][row] = heard.get(sender, 0)
+        self._run(observation, "noise", action_mask)
         for name, port in self.ports.items():
             if port["role"] == "memory":
                 self.inputs[name] = self.outputs[port["next"]]
         self.step = step + 1
-        return self.outputs["action"][()]
+        action = self.outputs["action"].astype(self.space.get("dtype", "int64"))
+        if action.dtype == np.float64:  # bounds may be so close that no float32 lies between them
+            low, high = np.array([self.space["low"], self.space["high"]], float)
+            action.flat = np.fmin(np.fmax(action.ravel(), low), high)
+        return action[()]
 
 
 def serve(folder, name, pipe):
@@ -116,7 +127,10 @@ def play(folder, episodes):
     def ask(method, arguments):
         for name, own in arguments.items():
             pipes[name].send((method, own))
-        return {name: pipes[name].recv() for name in arguments}
+        try:
+            return {name: pipes[name].recv() for name in arguments}
+        except EOFError:
+            raise SystemExit("an agent has stopped, for the reason above") from None
 
     returns = np.zeros(episodes)
     for episode in range(episodes):

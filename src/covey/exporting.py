@@ -14,7 +14,6 @@ from covey.errors import RunError, SettingsError, missing_extra
 from covey.formats import FORMAT_VERSION
 from covey.policies.design import Design
 from covey.policies.team import TrainedTeam
-from covey.runs.onnx_model import convert
 from covey.runs.storage import replacing, write_text, writing
 
 DESCRIPTION = "policy.json"
@@ -67,18 +66,20 @@ def export(
 
     Actor-critic policies sample and Q policies are greedy, unless `greedy` says otherwise.
     """
-    if find_spec("jax2onnx") is None:
+    if find_spec("onnx") is None:
         raise missing_extra("exporting", "export")
+    from covey.runs.onnx_model import convert
+
     team, folder = as_team(team, best, greedy), Path(out).expanduser()
     if not isinstance(team, TrainedTeam):
         raise SettingsError("only a whole team from one run can be exported; export each run")
-    files = model_files(team.agents)
+    files = model_files(team.spec.names)
     for path in (folder / name for name in (DESCRIPTION, *files)):
         if os.path.lexists(path):
             raise RunError(f"{path} already exists; remove it, or choose another folder")
     models, agents = {}, {}
-    for name, file in zip(team.agents, files, strict=True):
-        models[folder / file], about = convert(team.agent(name))
+    for key, name, file in zip(team.agents, team.spec.names, files, strict=True):
+        models[folder / file], about = convert(team.agent(key))
         agents[name] = {"file": file, **about}
     description = {
         "format_version": FORMAT_VERSION,

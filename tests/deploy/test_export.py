@@ -26,14 +26,14 @@ from covey.encoding import decode_mask
 from covey.envs.registry import make_task
 from covey.exporting import model_files
 from covey.runs.storage import load_arrays
-from covey.spaces import Box, Discrete
+from covey.spaces import Box, Discrete, MultiDiscrete, to_gymnasium
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "deploy_onnx.py"
-OnnxAgent = runpy.run_path(str(EXAMPLE))["OnnxAgent"]
 RECURRENT = {"use_rnn": True, "use_last_action": True, "use_obsnorm": True}
 MESSAGES = {"coordination": "message", "message_bits": 3}
 SIGNAL = {"coordination": "signal", "signal_size": 4}
 WIDE_ACTIONS = team(VECTORS, (Box((2, 2), -3, 3, "float64"), Box((3,), -9, 9, "int64")))
+SEVERAL_ACTIONS = [agent.action_space for agent in SEVERAL.agents]
 CASES = {
     **{algo: (PLAIN, {"algo": algo}, None) for algo in ALGORITHMS if not ALGORITHMS[algo].like},
     "greedy actor": (PLAIN, {"activation": "elu", "use_layer_norm": True}, True),
@@ -46,10 +46,17 @@ CASES = {
     "continuous": (CONTINUOUS, RECURRENT, None),
     "continuous and greedy": (WIDE_ACTIONS, {}, True),
     "multi-discrete": (SEVERAL, RECURRENT, None),
+    "many actions": (team(VECTORS, (Discrete(40), Discrete(33, start=-5))), {}, None),
     "signal": (PLAIN, SIGNAL, None),
     "message": (PLAIN, MESSAGES | RECURRENT, None),
     "greedy message": (CONTINUOUS, MESSAGES, True),
 }
+
+
+@pytest.fixture(scope="module")
+def onnx_agent():
+    pytest.importorskip("onnxruntime")
+    return runpy.run_path(str(EXAMPLE))["OnnxAgent"]
 
 
 def close(actual, expected):
@@ -64,13 +71,13 @@ def probabilities(agent, spec, *arguments):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_exported_agents_match_over_whole_episodes(case, tmp_path):
+def test_exported_agents_match_over_whole_episodes(case, tmp_path, onnx_agent):
     spec, settings, greedy = CASES[case]
     path = save_random_policy(tmp_path / "policy.safetensors", spec, **settings)
     folder = covey.export(path, tmp_path / "out", greedy=greedy)
     loaded = covey.load_policy(path, greedy=greedy)
     ours = {name: loaded.agent(name) for name in spec.names}
-    exported = {name: OnnxAgent(folder, name) for name in spec.names}
+    exported = {name: onnx_agent(folder, name) for name in spec.names}
     taken = set()
     for seed in range(2):
         for agent in (*ours.values(), *exported.values()):
@@ -95,6 +102,77 @@ def test_exported_agents_match_over_whole_episodes(case, tmp_path):
                 close(agent.outputs.get("next_memory", np.zeros(0)), ours[name]._memory)
                 taken.add((name, str(action)))
     assert len(taken) > 4
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        Box((2,), -0.1, 0.1, "float64"),
+        Box((2,), (0.7, -1e30), (1e30, -0.7), "float64"),
+        Box((2,), -(2**24) - 3, 2**24 + 3, "int64"),
+        Box((2,), 0, 2**40, "int64"),
+        Box((2,), -3, 3, "int8"),
+    ],
+    ids=str,
+)
+def test_box_actions_stay_within_their_bounds(space, tmp_path, onnx_agent):
+    path = save_random_policy(tmp_path / "p.safetensors", team(VECTORS[:1], [space], ["a"]))
+    agent = onnx_agent(covey.export(path, tmp_path / "out"), "a")
+    agent.reset(0)
+    assert to_gymnasium(space).contains(agent.act(np.zeros(7)))
+    for push in (-1e6, 1e6):
+        inputs = agent.inputs | {"noise": np.full(2, push, np.float32)}
+        [action] = agent.session.run(["action"], inputs)
+        assert to_gymnasium(space).contains(action.astype(space.dtype))
+        assert (np.sign(push) * (action - agent.outputs["action"].astype(float)) >= 0).all()
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        MultiDiscrete((Discrete(3), Discrete(2)), (2,), "int8"),
+        Box((2,), (0.1, -np.inf), (0.1, np.inf), "float64"),
+    ],
+    ids=str,
+)
+def test_the_example_gives_actions_that_32_bits_cannot(space, tmp_path, onnx_agent):
+    path = save_random_policy(tmp_path / "p.safetensors", team(VECTORS[:1], [space], ["a"]))
+    agent = onnx_agent(covey.export(path, tmp_path / "out"), "a")
+    agent.reset(0)
+    assert to_gymnasium(space).contains(agent.act(np.zeros(7)))
+
+
+def test_a_model_reports_inputs_that_it_cannot_act_on(tmp_path, onnx_agent):
+    spec = team([agent.observation_space for agent in MIXED.agents], SEVERAL_ACTIONS)
+    path = save_random_policy(tmp_path / "p.safetensors", spec, **SIGNAL, **RECURRENT)
+    folder = covey.export(path, tmp_path / "out")
+    seen = next(random_steps(spec, 1, 0))[0]
+    agents = {name: onnx_agent(folder, name) for name in spec.names}
+    for name, agent in agents.items():
+        agent.reset(0)
+        agent.act(seen[name])
+
+    def valid(name, port, place, value):
+        inputs = {key: each.copy() for key, each in agents[name].inputs.items()}
+        inputs[port].reshape(-1)[place] = value
+        return agents[name].session.run(["valid"], inputs)[0]
+
+    for wild in (np.nan, np.inf, -np.inf):
+        assert not valid("left", "observation_2", 3, wild)
+        assert not valid("right", "observation_0", 79, wild)
+        assert not valid("left", "memory", 0, wild)
+    assert valid("left", "observation_2", 3, 1e9)
+    gears = [gear for gear in range(7) if valid("left", "observation_1", 0, gear)]
+    assert gears == [2, 3, 4]
+    assert [signal for signal in range(-1, 6) if valid("left", "signal", 0, signal)] == [0, 1, 2, 3]
+    assert valid("left", "action_mask", [0, 1, 2, 4], False)
+    assert not valid("left", "action_mask", [4, 5], False)
+    assert not valid("right", "action_mask", [0, 1], False)
+
+    memory = agents["left"].inputs["memory"].copy()
+    with pytest.raises(ValueError, match="left cannot act: an input is NaN"):
+        agents["left"].act(seen["left"] | {"position": np.full(7, np.nan)})
+    close(agents["left"].inputs["memory"], memory)
 
 
 def test_a_model_holds_its_own_agents_weights_and_no_others(tmp_path):
@@ -123,7 +201,19 @@ def test_the_description_states_each_input(tmp_path):
         **{"last_action": [], "signal": [], "noise": []},
     }
     assert right["inputs"]["last_action"]["initial"] == -1
-    assert right["action_space"] == {"kind": "discrete", "sizes": [3], "starts": [1]}
+    assert right["action_space"] == {
+        "kind": "discrete",
+        "dtype": "int64",
+        "sizes": [3],
+        "starts": [1],
+    }
+    assert right["outputs"] == {
+        "action": {"shape": [], "dtype": "int32"},
+        "next_last_action": {"shape": [], "dtype": "int32"},
+        "next_memory": {"shape": [6], "dtype": "float32"},
+        "probabilities": {"shape": [3], "dtype": "float32"},
+        "valid": {"shape": [], "dtype": "bool"},
+    }
 
 
 def test_any_names_give_safe_and_different_files(tmp_path):
@@ -146,12 +236,22 @@ def test_nothing_is_overwritten(tmp_path):
     assert not (tmp_path / "left.onnx").exists()
 
 
+def test_writing_a_model_needs_no_runtime(tmp_path):
+    path = save_random_policy(tmp_path / "p.safetensors", PLAIN)
+    script = (
+        "import sys; sys.modules['onnxruntime'] = None; import covey; covey.export(*sys.argv[1:])"
+    )
+    subprocess.run([sys.executable, "-c", script, path, tmp_path], check=True)
+    onnx.checker.check_model(tmp_path / "left.onnx", full_check=True)
+
+
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "jax2onnx", None)
+    monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(covey.SettingsError, match=r"install .\.\[export\]"):
         covey.export(tmp_path, tmp_path)
 
 
+@pytest.mark.usefixtures("onnx_agent")
 def test_the_example_scores_the_same_without_covey_or_jax(tmp_path):
     from mpe2 import simple_spread_v4
 

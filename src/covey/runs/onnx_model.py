@@ -1,23 +1,25 @@
 """One agent's step as an ONNX model, converted from the code that `Agent` runs."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnx
 
 from covey.encoding import decode_action, encode_mask
 from covey.formats import FORMAT_VERSION
 from covey.observations import encode_observation
 from covey.policies import single
 from covey.policies.agent import Agent
+from covey.runs.onnx_lowering import to_onnx
 from covey.spaces import ActionSpace, Box, Composite, Discrete, Space, choices, leaves, one_hot_size
 from covey.types import Array, TeamSpec
 
-OPSET = 21
 Port = dict[str, Any]
 
 
@@ -66,26 +68,68 @@ def _input_ports(agent: Agent) -> dict[str, Port]:
     return ports
 
 
-def _assemble(space: Space, values: Any) -> Any:
+def _observed(given: Mapping[str, Array]) -> Iterator[Array]:
+    return (value for name, value in given.items() if name.startswith("observation"))
+
+
+def _assemble(space: Space, values: Iterator[Array]) -> Any:
     """An observation in `space`, from an iterator over its plain parts."""
     if isinstance(space, Composite):
         return {key: _assemble(part, values) for key, part in space.items()}
     return next(values)
 
 
-def _in_32_bits(spec: TeamSpec, index: int) -> TeamSpec:
+def _bounds_in_32_bits(space: Box) -> tuple[np.ndarray, np.ndarray]:
+    """The outermost float32 numbers within the bounds, and within the range of the output."""
+    whole = np.iinfo(np.int32)
+    limits = (-np.inf, np.inf) if "float" in space.dtype else (whole.min, whole.max)
+    low, high = np.clip(np.array(space.bounds(), float), *limits)
+    with np.errstate(over="ignore"):
+        bottom, top = low.astype(np.float32), high.astype(np.float32)
+    return (
+        np.where(bottom < low, np.nextafter(bottom, np.inf), bottom),
+        np.where(top > high, np.nextafter(top, -np.inf), top),
+    )
+
+
+def _action(spec: TeamSpec, index: int, action: Array) -> Array:
+    """The action for the environment, as int32 or float32."""
     agents, space = list(spec.agents), spec.agents[index].action_space
     if isinstance(space, Box):
-        space = replace(space, dtype="float32" if "float" in space.dtype else "int32")
-        agents[index] = replace(agents[index], action_space=space)
-    return replace(spec, agents=tuple(agents))
+        action = jnp.clip(action[: space.size], *_bounds_in_32_bits(space))
+        space = Box(space.shape, dtype=space.dtype)
+    space = replace(space, dtype="float32" if "float" in space.dtype else "int32")
+    agents[index] = replace(agents[index], action_space=space)
+    return decode_action(replace(spec, agents=tuple(agents)), index, action, jnp)
+
+
+def _valid(
+    agent: Agent, given: Mapping[str, Array], mask: Array | None, decision: single.Decision
+) -> Array:
+    """False for the inputs that `Agent` refuses, and where a huge reading has overflowed."""
+
+    def within(values: Array, start: Any, count: Any) -> Array:
+        return ((values >= start) & (values < start + count)).all()
+
+    numbers = (*given.values(), decision.parameters, decision.memory)
+    checks = [jnp.isfinite(each).all() for each in numbers if each.dtype == np.float32]
+    parts = leaves(agent.design.spec.agents[agent.index].observation_space)
+    for (_, leaf), seen in zip(parts, _observed(given), strict=True):
+        if not isinstance(leaf, Box):
+            ranges = np.array([(part.start, part.n) for part in choices(leaf)])
+            checks.append(within(seen.reshape(-1), *ranges.T))
+    for name, count in (("signal", agent.design.signal_size), ("messages", 2)):
+        if name in given:
+            checks.append(within(given[name], 0, count))
+    if mask is not None:
+        checks.append(mask.any(-1).all())
+    return jnp.stack(checks).all()
 
 
 def _step(agent: Agent, given: Mapping[str, Array]) -> dict[str, Array]:
     design, index, space = agent.design, agent.index, agent.action_space
-    spec, policy = _in_32_bits(design.spec, index), agent.policy
-    parts = (value for name, value in given.items() if name.startswith("observation"))
-    observation = _assemble(spec.agents[index].observation_space, parts)
+    spec, policy = design.spec, agent.policy
+    observation = _assemble(spec.agents[index].observation_space, _observed(given))
     situation = single.Situation(
         *encode_observation(spec, index, observation, jnp),
         encode_mask(spec, index, given["action_mask"], jnp) if "action_mask" in given else None,
@@ -94,7 +138,7 @@ def _step(agent: Agent, given: Mapping[str, Array]) -> dict[str, Array]:
     )
     messages = given.get("messages")
     decision = single.act(policy, agent.greedy, situation, messages, given.get("noise"))
-    outputs = {"action": decode_action(spec, index, decision.environment_action, jnp)}
+    outputs = {"action": _action(spec, index, decision.environment_action)}
     if not isinstance(space, Box):
         rows = decision.parameters.reshape(-1, decision.parameters.shape[-1])
         real = [rows[at, : part.n] for at, part in enumerate(choices(space))]
@@ -104,7 +148,15 @@ def _step(agent: Agent, given: Mapping[str, Array]) -> dict[str, Array]:
         spoken = single.send(policy, agent.greedy, situation, given.get("message_noise"))
         outputs["message"], outputs["message_probabilities"] = spoken
         carried["last_messages"] = messages.reshape(-1)
-    return outputs | {f"next_{name}": value for name, value in carried.items() if name in given}
+    outputs |= {f"next_{name}": value for name, value in carried.items() if name in given}
+    outputs["valid"] = _valid(agent, given, situation.action_mask, decision)
+    return dict(sorted(outputs.items()))
+
+
+def _describe_output(port: onnx.ValueInfoProto) -> Port:
+    tensor = port.type.tensor_type
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+    return {"shape": [axis.dim_value for axis in tensor.shape.dim], "dtype": str(dtype)}
 
 
 def _describe_actions(space: ActionSpace) -> dict[str, Any]:
@@ -113,38 +165,17 @@ def _describe_actions(space: ActionSpace) -> dict[str, Any]:
         low, high = ([x if np.isfinite(x) else None for x in s.tolist()] for s in space.bounds())
         return {"kind": "box", "dtype": space.dtype, "low": low, "high": high}
     sizes, starts = zip(*((part.n, part.start) for part in choices(space)), strict=True)
-    return {"kind": space.kind, "sizes": list(sizes), "starts": list(starts)}
+    return {"kind": space.kind, "dtype": space.dtype, "sizes": list(sizes), "starts": list(starts)}
 
 
 def convert(agent: Agent) -> tuple[bytes, dict[str, Any]]:
     """The model, and a description of its inputs, outputs and actions."""
-    import jax2onnx
-    import onnx
-
     inputs = _input_ports(agent)
-    shapes = [jax.ShapeDtypeStruct(port["shape"], port["dtype"]) for port in inputs.values()]
-
-    def step(*values: Array) -> dict[str, Array]:
-        return _step(agent, dict(zip(inputs, values, strict=True)))
-
-    outputs = jax.eval_shape(step, *shapes)
-    model: Any = jax2onnx.to_onnx(
-        lambda *values: tuple(map(step(*values).get, outputs)),
-        shapes,
-        model_name="covey_agent",
-        opset=OPSET,
-        input_names=list(inputs),
-        output_names=list(outputs),
-    )
-    for node in model.graph.node:
-        # An agent that sees only images has an empty vector, and ONNX reads a 0 as "unchanged".
-        if node.op_type == "Reshape" and not node.attribute:
-            node.attribute.append(onnx.helper.make_attribute("allowzero", 1))
+    shapes = {name: jax.ShapeDtypeStruct(x["shape"], x["dtype"]) for name, x in inputs.items()}
+    model = to_onnx(partial(_step, agent), shapes)
     description = {
         "inputs": inputs,
-        "outputs": {
-            name: {"shape": list(x.shape), "dtype": str(x.dtype)} for name, x in outputs.items()
-        },
+        "outputs": {port.name: _describe_output(port) for port in model.graph.output},
         "action_space": _describe_actions(agent.action_space),
     }
     about = {"format_version": str(FORMAT_VERSION), "description": json.dumps(description)}
