@@ -38,6 +38,8 @@ def read(tmp_path):
         CLEAN.replace("true", "True"),
         CLEAN.replace("true", "yes"),
         CLEAN.replace("[64]", "[64, ]"),
+        CLEAN.replace(" ", "\xa0"),
+        CLEAN.replace("\n", "\u202f\n").encode("utf-16"),
         "---\n# a comment\n" + CLEAN.rstrip(),
     ],
 )
@@ -61,6 +63,14 @@ def test_text_and_keys_keep_their_meaning(read):
     }
 
 
+def test_no_break_spaces_are_spaces_except_in_quotes(read):
+    pasted = "tasks:\n  - a\n  - b: {c: 1, d: 2} # it's\nvariants:\n  v: 'x y'\n  w: \"x y\"\n"
+    assert read(pasted.replace(" ", "\xa0")) == {
+        "tasks": ["a", {"b": {"c": 1, "d": 2}}],
+        "variants": {"v": "x\xa0y", "w": "x\xa0y"},
+    }
+
+
 def test_aliases_and_merges(read):
     assert read("a: &x {p: 1, q: 2}\nb: {q: 3, <<: *x}\n")["b"] == {"p": 1, "q": 3}
 
@@ -78,7 +88,6 @@ CHAIN = "k0: &k0 [x]\n" + "".join(f"k{i + 1}: &k{i + 1} [*k{i}]\n" for i in rang
         ("a: {gamma: 0,99}\n", "line 1: .*decimals with a point"),
         ("a: [1, 2\nb: 3\n", "from line 1"),
         ("a: 1\n---\nb: 2\n", "line 2: .*another document"),
-        ("a: 1\nb:\xa02\nc: 3\n", "line 2: a no-break space"),
         ("- 1\n", "must hold `key: value`"),
         ("a: !!python/object/apply:os.getcwd []\n", "line 1: the tag .* is not allowed"),
         ("a: !!python/name:os.getcwd\n", "line 1: the tag .* is not allowed"),
@@ -127,7 +136,9 @@ def test_bad_command_line_values(text):
         parse_value(text)
 
 
-TEXT = st.text(max_size=8) | st.sampled_from(["yes", "No", "1e3", "0,99", "null", "<<", "1_0"])
+TEXT = st.text(max_size=8) | st.sampled_from(
+    ["yes", "No", "1e3", "0,99", "null", "<<", "1_0", "a\xa0b"]
+)
 DATA = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | TEXT,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=3),

@@ -3,7 +3,6 @@
 import io
 import os
 import re
-from types import SimpleNamespace
 from typing import Any
 
 from covey.errors import SettingsError
@@ -15,6 +14,10 @@ MAX_ALIASED_VALUES = 20_000
 _TAG = "tag:yaml.org,2002:"
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NUMBER_WITH_COMMA = re.compile(r"[-+]?\d[\d.]*(,\d[\d.]*)+([eE][-+]?\d+)?")
+# Text pasted from a web page or a chat has spaces that YAML takes for letters.
+_QUOTED_OR_ODD_SPACE = re.compile(
+    r"""((?<!\w)(?:"(?:[^"\\\n]|\\.)*"|'[^'\n]*'))|[\xa0\u2000-\u200a\u202f\u3000]"""
+)
 
 
 def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -98,10 +101,12 @@ class _Reader:
     def read(self, content: bytes | str) -> Any:
         from ruamel.yaml.composer import MaxDepthExceededError
         from ruamel.yaml.error import MarkedYAMLError
-        from ruamel.yaml.reader import ReaderError
+        from ruamel.yaml.reader import Reader, ReaderError
 
         try:
-            root = self.yaml.compose(content)
+            if isinstance(content, bytes):
+                content = content.decode(Reader(content).encoding)
+            root = self.yaml.compose(_QUOTED_OR_ODD_SPACE.sub(lambda each: each[1] or " ", content))
         except MaxDepthExceededError as error:
             raise _Problem("the values are nested too deeply", error.problem_mark) from None
         except ReaderError as error:
@@ -109,10 +114,6 @@ class _Reader:
         except MarkedYAMLError as error:
             if "'\\t'" in str(error.problem):
                 raise _Problem("YAML allows no tab here; use spaces", error.problem_mark) from None
-            if isinstance(content, bytes) and b":\xc2\xa0" in content:
-                line = content[: content.index(b":\xc2\xa0")].count(b"\n")
-                mark = SimpleNamespace(line=line)
-                raise _Problem("a no-break space follows the colon; retype it", mark) from None
             start = error.context_mark
             context = f", {error.context} from line {start.line + 1}" if start else ""
             raise _Problem(f"{error.problem}{context}", error.problem_mark) from None
