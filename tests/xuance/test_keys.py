@@ -112,6 +112,9 @@ def test_each_key_changes_the_settings_or_is_named_and_no_preset_applies(runner,
         ({"use_rnn": True, "N_recurrent_layers": 2}, "one GRU layer"),
         ({"normalize": "BatchNorm"}, "only LayerNorm"),
         ({"env_name": "StarCraft2", "env_id": "2s3z"}, "smax/2s3z"),
+        ({"env_name": "StarCraft2", "env_id": "corridor"}, "smax/3m"),
+        ({"env_name": "Football", "scenario": "academy"}, "environment Football, which Covey"),
+        ({"env_name": "atari", "env_id": "pong_v3", "obs_type": "ram"}, "environment atari, which"),
         ({"learning_rat": 0.1}, "did you mean 'learning_rate'"),
         ({"lr": 0.1}, "unknown setting 'lr'"),
         ({"parallels": "many"}, "parallels='many'"),
@@ -121,6 +124,22 @@ def test_each_key_changes_the_settings_or_is_named_and_no_preset_applies(runner,
 def test_refusals(runner, changes, message):
     with pytest.raises(SettingsError, match=message):
         runner(config("iac", **changes))
+
+
+def test_keys_that_xuance_ignores_or_that_belong_to_a_replaced_task_are_named(runner):
+    assert "train_per_step" in idle_keys(runner(config("vdn", True, train_per_step=False)))
+    football = config("vdn", env_name="Football", env_id="3v1", scenario="academy", num_agent=3)
+    assert {"scenario", "num_agent"} < idle_keys(runner(football, env="games/climbing"))
+    with pytest.raises(SettingsError, match="did you mean 'gamma'"):
+        runner(football | {"gama": 0.5}, env="games/climbing")
+    with pytest.raises(SettingsError, match="environment Football, which"):
+        runner(football, env="football", env_id="3v1")
+
+
+@pytest.mark.parametrize(("name", "advice"), [("is_test", "mode='test'"), ("method", "with algo")])
+def test_older_xuances_arguments_say_what_took_their_place(name, advice):
+    with pytest.raises(SettingsError, match=f"{name} is an argument of older XuanCe.*{advice}"):
+        covey.get_runner(env="mpe", env_id="simple_spread_v3", **{name: True})
 
 
 def test_parsed_arguments_lie_over_the_file_or_the_preset(tmp_path):

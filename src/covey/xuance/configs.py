@@ -24,6 +24,11 @@ SCRIPT_FLAGS = ("method", "env", "config", "config_path", "test", "benchmark", "
 FINAL_MODEL = "final_train_model.pth"
 MISSPELT = 0.8
 """How alike, by difflib's ratio, a stray key must be to a setting to count as a slip."""
+OLD_ARGUMENTS = {
+    "is_test": "leave it out, and call run(mode='test') to test",
+    "method": "name the algorithm with algo",
+}
+"""The keywords of `get_runner` in XuanCe's earlier releases, and what to do instead."""
 RUN_OPTIONS = {
     "train": {},
     "benchmark": {
@@ -67,6 +72,8 @@ def settle(
 
     The layers are read as XuanCe's if they hold one of its keys, or if `xuance` says so.
     """
+    for name in sorted(keywords.keys() & OLD_ARGUMENTS.keys()):
+        raise SettingsError(f"{name} is an argument of older XuanCe; {OLD_ARGUMENTS[name]}")
     # A flag that was not given is None, and must not undo the file's value.
     unset = {key for key in (*file, *Settings.model_fields) if script.get(key) is None}
     script = {key: value for key, value in script.items() if key not in unset}
@@ -140,7 +147,7 @@ def _strays(config: Mapping[str, Any], script: Mapping[str, Any], target: Target
     for key in strays:
         if target.reads(key):
             continue
-        has_reader = target.factory or key in script
+        has_reader = target.factory or target.replaces_missing or key in script
         if not has_reader or difflib.get_close_matches(key, _KNOWN, cutoff=MISSPELT):
             advice = " If it is your environment's own, put it under env_args."
             raise SettingsError(f"{unknown('setting', key, _KNOWN)}{advice * bool(target.factory)}")

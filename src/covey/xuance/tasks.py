@@ -34,6 +34,8 @@ class Target:
     adapter: dict[str, Any] = field(default_factory=dict)
     used: set[str] = field(default_factory=set)
     remarks: list[str] = field(default_factory=list)
+    replaces_missing: bool = False
+    """Whether the config was written for an environment that Covey does not have."""
 
     def episode_limit(self) -> int | None:
         family, _, task_id = self.name.partition("/")
@@ -71,9 +73,13 @@ def covey_name(task: str) -> str:
     if family in REGISTRY_ENV:
         return task
     if family.lower() in STARCRAFT:
+        try:
+            task_options("smax", task_id, {})
+        except SettingsError:
+            task_id = "3m"
         raise SettingsError(
-            "Covey does not run StarCraft II. Its smax tasks are compiled battles on the same "
-            f"maps: name one as the task, as in: covey train qmix smax/{task_id or '3m'}"
+            "Covey does not run StarCraft II. Its smax tasks are compiled battles like its "
+            f"maps: name one as the task, as in: covey train qmix smax/{task_id}"
         )
     family = FAMILIES.get(family.lower(), family)
     if family == "rware" and task_id.endswith("-v1"):  # rware renamed its ids for Gymnasium
@@ -84,20 +90,27 @@ def covey_name(task: str) -> str:
 def find_target(config: Mapping[str, Any], source: Any) -> Target:
     """The task that the call names, or else the config's. `source` is the user's own object."""
     name, env_args = config.get("task"), config.get("env_args", {})
-    own = None
+    own, known = None, (*BUILT_IN_FAMILIES, *REGISTRY_ENV, *OUTSIDE_FAMILIES)
     if family := config.get("env_name"):
         own = f"{family}/{config.get('env_id') or str(name or '/default').partition('/')[2]}"
         # XuanCe's `env` argument only finds the file, so it need not be a family.
-        known = (*BUILT_IN_FAMILIES, *REGISTRY_ENV, *OUTSIDE_FAMILIES)
         if not name or (family in REGISTRY_ENV and name.partition("/")[0] not in known):
             name = own
-        if not (name.startswith("smax/") and str(family).lower() in STARCRAFT):
+        if str(family).lower() not in STARCRAFT:
             own = covey_name(own)
     if not name:
         raise SettingsError("no task was given; name one, or set env_name and env_id")
     if source is None and str(name).startswith("python/"):
         source = find_builder(name, {}).factory
     target = Target(covey_name(str(name)), config_taker(source or name, env_args))
+    target.replaces_missing = own is not None and own.partition("/")[0] not in known
+    is_for_it = target.name.partition("/")[0].lower() == str(family).lower()
+    if is_for_it and target.replaces_missing and CLASS_KEY not in env_args:
+        raise SettingsError(
+            f"this config is for the environment {family}, which Covey does not have; set "
+            f"covey.REGISTRY_MULTI_AGENT_ENV[{family!r}] to its class, or name another task "
+            "(see covey list tasks)"
+        )
     given = {key: config[key] for key in ADAPTER_SETTINGS if config.get(key) is not None}
     target.adapter = validate(Settings, given | {"algo": "", "task": ""}, "setting").adapter()
     if own in (None, target.name) or target.factory:
