@@ -26,7 +26,8 @@ h2 { margin: 1.6em 0 .3em }
 img { max-width: 100%; display: block; margin: .8em 0 }
 div { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { text-align: left; padding: .25em 1.4em .25em 0; border-bottom: 1px solid #ddd }
+th, td { text-align: left; padding: .25em 1.4em .25em 0; border-bottom: 1px solid #ddd;
+  white-space: nowrap }
 p { color: #555; margin: .3em 0 }
 ul { padding: .6em 2em; border-left: 4px solid #c90; background: #fdf7e3 }
 ul.failed { border-color: #b22; background: #fdecec }

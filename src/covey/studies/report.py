@@ -1,6 +1,5 @@
 """What a set of runs shows. Nothing here imports JAX."""
 
-import io
 import itertools
 import math
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from covey.maths.intervals import mean_band
 from covey.studies import exports, statistics
 from covey.studies.records import Found, RunRecord, collect
 from covey.studies.statistics import LEAST_SEEDS, Estimate
+from covey.tables import format_table, screen_width, wrap
 
 MOST_ARMS_IN_ALL_PAIRS = 12
 ALL_TASKS = "all shared tasks"
@@ -202,22 +202,16 @@ class Report:
         return Table("Probability of improvement", header, rows)
 
     def __str__(self) -> str:
-        from rich import box, console, table, text
-
         tables = [self.scores_table()]
         if len(self.arms) > 1:
             tables += [self.iqm_table(), self.comparisons_table()]
-        screen = console.Console(file=io.StringIO(), width=10_000, force_jupyter=False)
+        width, lines = screen_width(), []
         for title, header, rows in (each for each in tables if each.rows):
-            grid = table.Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=0)
-            for name in header:
-                grid.add_column(text.Text(f"{name} "))
-            for row in rows:
-                grid.add_row(*(text.Text(f"{cell} ") for cell in row))
-            screen.print(title, grid, "")
-        lines = [line.rstrip() for line in screen.file.getvalue().splitlines()]  # type: ignore[attr-defined]
-        lines += [f"Note: {note}" for note in self.notes]
-        return "\n".join(lines + [f"FAILED: {failure}" for failure in self.failures]).rstrip()
+            lines += [title, *format_table(header, rows, width), ""]
+        remarks = [f"Note: {note}" for note in self.notes]
+        remarks += [f"FAILED: {failure}" for failure in self.failures]
+        lines += [line for remark in remarks for line in wrap(remark, width)]
+        return "\n".join(lines).rstrip()
 
     def frame(
         self, kind: Literal["runs", "curves", "summary", "iqm", "comparisons"] = "runs"
