@@ -2,17 +2,17 @@
 
 import contextlib
 import os
+import re
 from functools import cache
 from typing import Any
 
 import jax
-import platformdirs
 
 from covey.config.settings import Settings
-from covey.cores import usable_cores
+from covey.cores import under_quota, usable_cores
 from covey.learners import replay
+from covey.training.compile_cache import open_cache
 
-LARGEST_CACHE_BYTES = 2**30
 # Below this many multiply-adds for each device between two exchanges, waiting outweighs the gain.
 LEAST_WORK = {"cpu": 2e6, "other": 2e9}
 CPU_OPTIONS: dict[str, Any] = {
@@ -34,13 +34,9 @@ def start_jax() -> None:
     if config.jax_num_cpu_devices < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         with contextlib.suppress(RuntimeError):  # JAX has already started
             config.update("jax_num_cpu_devices", usable_cores())
-    if config.jax_compilation_cache_dir is None:
-        folder = platformdirs.user_cache_path("covey") / "compiled"
-        with contextlib.suppress(OSError):  # with no home to write to, compile each time
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # private, as it holds code
-            config.update("jax_compilation_cache_dir", str(folder))
-            config.update("jax_compilation_cache_max_size", LARGEST_CACHE_BYTES)
-            config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    if under_quota():  # XLA would start a thread for every core that it can see
+        os.environ.setdefault("PJRT_NPROC", str(usable_cores()))
+    open_cache()
 
 
 def choose_devices(settings: Settings, work_per_slot: int) -> tuple[Any, ...]:
@@ -62,10 +58,13 @@ def compile_for(devices: tuple[Any, ...], lowered: Any) -> Any:
     if devices[0].platform != "cpu":
         return lowered.compile()
     options = CPU_OPTIONS | (SHARDED_CPU_OPTIONS if len(devices) > 1 else {})
-    try:
-        return lowered.compile(options)
-    except jax.errors.JaxRuntimeError:  # XLA renames its options between releases
-        return lowered.compile()
+    while options:
+        try:
+            return lowered.compile(options)
+        except jax.errors.JaxRuntimeError as error:  # XLA renames its options between releases
+            refused = options.keys() & re.findall(r"\w+", str(error)) or options.keys()
+            options = {name: value for name, value in options.items() if name not in refused}
+    return lowered.compile()
 
 
 def describe(devices: tuple[Any, ...]) -> str:
