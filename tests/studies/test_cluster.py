@@ -6,12 +6,14 @@ import os
 import secrets
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
 from covey.errors import RunError
 from covey.studies.transfer import Mirror, unpack
 
+needs_ray = pytest.mark.skipif(find_spec("ray") is None, reason="needs the ray extra")
 KITCHEN = """
 import json, os, time
 from covey.envs.registry import make_task
@@ -34,7 +36,7 @@ def watch(progress):
 DRIVER = """
 import contextlib, json, os, pathlib, threading, time
 import covey, psutil, kitchen
-from covey.studies.cluster import PRIVATE_NODE, private_ray
+from covey.studies.ray_guard import PRIVATE_NODE, private_ray
 from ray.cluster_utils import Cluster
 from tiny_studies import STUDY, TINY
 
@@ -75,6 +77,8 @@ with private_ray():
 """
 
 
+@pytest.mark.slow
+@needs_ray
 def test_a_cluster_that_loses_a_node_gives_the_local_scores(tmp_path):
     (tmp_path / "kitchen.py").write_text(KITCHEN)
     (tmp_path / "driver.py").write_text(DRIVER)
@@ -94,6 +98,11 @@ def test_a_cluster_that_loses_a_node_gives_the_local_scores(tmp_path):
             assert (local / name).read_bytes() == (spread / name).read_bytes()
         records = [json.loads((run / "run.json").read_text()) for run in (local, spread)]
         assert records[0]["evaluation"] == records[1]["evaluation"]
+
+    evaluate = [sys.executable, "-m", "covey", "evaluate", spread, "--episodes", "2"]
+    subprocess.run(
+        evaluate, cwd=tmp_path, env=environment, check=True
+    )  # the user's own run needs no flag
 
     diary = [json.loads(line) for line in (tmp_path / "diary").read_text().splitlines()]
     assert not any(str(tmp_path) in path for entry in diary for path in entry[3:])

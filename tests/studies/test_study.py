@@ -217,3 +217,31 @@ def test_tuning_prunes_and_reports_its_best_on_other_seeds(tmp_path, no_workers)
     assert tuned_on.isdisjoint({0, 1})
     no_workers()
     assert covey.study(study, out=tmp_path, **QUIET).best == result.best
+
+
+WITHOUT_WORKERS = """
+import os, signal, sys
+sys.modules["fcntl"] = None
+import covey
+from tiny_studies import STUDY
+
+def interrupt(progress):
+    assert progress.run_dir.name != "seed1", "burnt"
+    if progress.run_dir.name == "seed2" and progress.step >= 1000:
+        signal.raise_signal(signal.SIGTERM)
+
+covey.study(STUDY, seeds=[1, 2], out=sys.argv[1], callbacks=interrupt)
+"""
+
+
+def test_with_no_workers_a_study_runs_fails_and_saves_in_its_own_process(
+    seeds, tmp_path, monkeypatch
+):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, "-c", WITHOUT_WORKERS, tmp_path], env=environment)
+    assert done.returncode == 128 + signal.SIGTERM
+    assert "burnt" in next(tmp_path.rglob("seed1/error.txt")).read_text()
+    assert json.loads(next(tmp_path.rglob("seed2/run.json")).read_text())["status"] == "interrupted"
+    monkeypatch.setattr(dispatch, "can_start_workers", lambda: False)
+    result = covey.study(STUDY, seeds=[2], out=tmp_path)
+    assert metrics(result.run_dirs[0]) == metrics(seeds.run_dirs[1])

@@ -106,7 +106,9 @@ def test_each_seed_reaches_the_class_and_a_timeout_does_not_change_what_a_run_is
     def cells(**changes):
         path = written(tmp_path, depot_config(seed=3, **changes))
         settings = covey.get_runner("qmix", "Depot", "north", path).settings
-        return [cell.settings for cell in seed_cells("depot", "qmix", tmp_path, settings, [3, 4])]
+        return [
+            cell.settings for cell in seed_cells("depot", "qmix", tmp_path, settings, [3, 4], {})
+        ]
 
     assert [settings.env_args["seed"] for settings in cells()] == [3, 4]
     first, *others = (essentials(each.effective()) for each in cells() + cells(env_timeout=600))

@@ -1,10 +1,12 @@
 """A cell is one run of a study. Its folder alone says how far it has come."""
 
+import contextlib
 import hashlib
+import itertools
 import json
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,17 +15,20 @@ from covey.config.settings import Settings
 from covey.config.stored import is_whole
 from covey.errors import CoveyError, RunError
 from covey.formats import FORMAT_VERSION, check_version
-from covey.runs.folder import CONFIG, RunFolder, fresh_folder
+from covey.runs.folder import CONFIG, RunFolder
 from covey.runs.storage import write_text, writing
 from covey.xuance.configs import is_whole_config
 
 MANIFEST, ERROR, SUPERSEDED = "study.json", "error.txt", "superseded"
+INGREDIENTS, OTHER_SETTINGS = "ingredients.json", "other settings"
 DONE = ("finished", "stopped")  # only a user's callback or the tuner stops a cell early
 INCIDENTAL = (
     *("verbose", "log_dir", "checkpoint_seconds", "keep_checkpoints", "logger", "project_name"),
     *("devices", "env_workers", "env_timeout"),
 )
 """Settings that say where and how a run is done, not what it is."""
+ADDED_SETTINGS: dict[str, Any] = {"test_steps": None}
+"""Settings that the first stored studies lack, each with the value that changes nothing."""
 
 
 @dataclass(frozen=True)
@@ -32,24 +37,30 @@ class Cell:
     arm: str
     path: Path
     settings: Settings
+    ingredients: Mapping[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return f"{self.arm} on {self.task}, seed {self.settings.seed}"
 
 
-def seed_cells(task: str, arm: str, parent: Path, base: Settings, seeds: list[int]) -> list[Cell]:
+def seed_cells(
+    task: str, arm: str, parent: Path, base: Settings, seeds: list[int], parts: Mapping[str, str]
+) -> list[Cell]:
     def with_seed(seed: int) -> Settings:
         options = base.env_args
         if is_whole_config(options) and options.get("seed") == base.seed:
             options = options | {"seed": seed}
         return base.model_copy(update={"seed": seed, "env_args": options})
 
-    return [Cell(task, arm, parent / f"seed{seed}", with_seed(seed)) for seed in seeds]
+    return [Cell(task, arm, parent / f"seed{seed}", with_seed(seed), parts) for seed in seeds]
 
 
 def essentials(values: Mapping[str, Any]) -> dict[str, Any]:
     """What the seeds of one arm have in common."""
     kept = {name: value for name, value in values.items() if name not in (*INCIDENTAL, "seed")}
+    kept = {
+        name: value for name, value in kept.items() if (name, value) not in ADDED_SETTINGS.items()
+    }
     if is_whole_config(options := kept.get("env_args", {})):
         kept["env_args"] = essentials(options)
     return kept
@@ -91,12 +102,52 @@ def _stored_digest(run: Path) -> str:
         return "unreadable"
 
 
-def holds_another_run(cell: Cell) -> bool:
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[Any]:
+    try:
+        record = json.loads(path.read_bytes())
+        check_version(record["format_version"], path)
+        yield record
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise RunError(f"cannot read {path}: {error!r}") from None
+
+
+def write_ingredients(folder: Path, parts: Mapping[str, str]) -> None:
+    """A part that cannot be found just now keeps its digest."""
+    if (known := _stored_ingredients(folder)) != (merged := {**known, **parts}):
+        record = {"format_version": FORMAT_VERSION, "digests": merged}
+        write_text(folder / INGREDIENTS, json.dumps(record, indent=1) + "\n")
+
+
+def _stored_ingredients(folder: Path) -> dict[str, str]:
+    if not (path := folder / INGREDIENTS).exists():
+        return {}
+    with _reading(path) as record:
+        return dict(record["digests"])
+
+
+def changed_ingredient(folder: Path, parts: Mapping[str, str]) -> str | None:
+    """One that is known to differ from what the results in `folder` were made with."""
+    known = _stored_ingredients(folder)
+    return next((name for name, digest in parts.items() if known.get(name, digest) != digest), None)
+
+
+def difference(cell: Cell) -> str | None:
+    """What sets the run in the cell's folder apart from the one that the cell asks for."""
     if not (cell.path / CONFIG).exists():
-        return False
+        return None
     wanted = essentials(cell.settings.effective())
     # A Python object among the task's options may have changed without a trace.
-    return _stored_digest(cell.path) != digest(wanted) or not is_whole(wanted)
+    if _stored_digest(cell.path) != digest(wanted) or not is_whole(wanted):
+        return OTHER_SETTINGS
+    changed = changed_ingredient(cell.path, cell.ingredients)
+    has_learned = changed and (RunFolder(cell.path).checkpoints() or status(cell.path) in DONE)
+    return f"another version of {changed}" if has_learned else None
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    yield path
+    yield from (path.with_name(f"{path.name}-{number}") for number in itertools.count(2))
 
 
 def _shelf(cell: Cell, study: Path, settings_digest: str) -> Path:
@@ -104,29 +155,32 @@ def _shelf(cell: Cell, study: Path, settings_digest: str) -> Path:
 
 
 def earlier_run(cell: Cell, study: Path) -> Path | None:
-    """Where a run with the cell's settings is, in its place or on the shelf."""
-    shelved = _shelf(cell, study, digest(essentials(cell.settings.effective())))
-    for path in (cell.path, shelved):
-        if (path / CONFIG).exists() and not holds_another_run(replace(cell, path=path)):
+    """Where the run that the cell asks for is, in its place or on the shelf."""
+    shelf = _shelf(cell, study, digest(essentials(cell.settings.effective())))
+    for path in (cell.path, *sorted(shelf.parent.glob(f"{shelf.name}*"))):
+        if (path / CONFIG).exists() and not difference(replace(cell, path=path)):
             return path
     return None
 
 
-def make_room(cell: Cell, study: Path) -> bool:
-    """Shelve a run with other settings, and bring back one with these. Says whether it shelved."""
+def make_room(cell: Cell, study: Path) -> str | None:
+    """Shelve another run, and bring back the cell's own. Returns why it shelved, if it did."""
 
     def move(source: Path, target: Path) -> None:
-        # Locked, so that a run in progress is not moved.
-        with RunFolder(source).locked(), writing(target):
+        with RunFolder(source).locked():  # refuses a run in progress
+            pass  # not every system can move a folder that holds an open file
+        with writing(target):
             target.parent.mkdir(parents=True, exist_ok=True)
             source.replace(target)
 
-    if changed := holds_another_run(cell):
-        target = _shelf(cell, study, _stored_digest(cell.path))
-        move(cell.path, fresh_folder(target.parent, target.name) if target.exists() else target)
+    if reason := difference(cell):
+        shelves = numbered(_shelf(cell, study, _stored_digest(cell.path)))
+        move(cell.path, next(path for path in shelves if not path.exists()))
     if not cell.path.exists() and (earlier := earlier_run(cell, study)):
         move(earlier, cell.path)
-    return changed
+    if cell.path.exists():  # a run with no record of them is held to the present ones from now on
+        write_ingredients(cell.path, cell.ingredients)
+    return reason
 
 
 def write_manifest(study: Path, cells: Iterable[Cell], problems: Iterable[str] = ()) -> None:
@@ -141,11 +195,6 @@ def write_manifest(study: Path, cells: Iterable[Cell], problems: Iterable[str] =
 
 def read_manifest(study: Path) -> tuple[list[tuple[Path, str, str]], list[str]]:
     """Each run's folder, task and arm, and the problems that belong to no run."""
-    path = study / MANIFEST
-    try:
-        manifest = json.loads(path.read_bytes())
-        check_version(manifest["format_version"], path)
+    with _reading(study / MANIFEST) as manifest:
         runs = [(study / run["path"], run["task"], run["arm"]) for run in manifest["runs"]]
         return runs, manifest["problems"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise RunError(f"cannot read {path}: {error!r}") from None

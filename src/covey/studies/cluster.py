@@ -2,11 +2,12 @@
 
 import contextlib
 import logging
-import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
-from unittest import mock
 
+from covey.cores import usable_cores
+from covey.envs.adapters.crew import can_start_workers
 from covey.errors import RunError, SettingsError, missing_extra
 from covey.studies.messages import Setup
 from covey.studies.pool import (
@@ -18,14 +19,11 @@ from covey.studies.pool import (
     Pool,
     Process,
 )
+from covey.studies.ray_guard import PRIVATE_NODE, private_ray, without_uv_upload
 from covey.studies.text import first_line
 
 LOCAL = "local"
 TRIES_TO_START = 3
-PRIVATE_NODE: dict[str, Any] = {
-    "include_dashboard": False,
-    "resources": {"TPU": 0},  # on finding a TPU, Ray would ask Google's metadata server about it
-}
 
 
 def require_ray() -> Any:
@@ -34,24 +32,6 @@ def require_ray() -> Any:
     except ImportError:
         raise missing_extra("--ray", "ray") from None
     return ray
-
-
-@contextlib.contextmanager
-def private_ray() -> Iterator[None]:
-    """Ray nodes started in here, with `PRIVATE_NODE`, listen on loopback and call no one."""
-    require_ray()
-    from ray._private import node, ray_constants
-
-    # With clusters off, Ray takes the loopback address and does not look for a route outside.
-    environment = {"RAY_USAGE_STATS_ENABLED": "0", ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}
-    with (
-        mock.patch.dict(os.environ, environment),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        # Ray starts this process even with the dashboard and usage reports off, and it then asks
-        # three clouds' metadata addresses which cloud it is on. No option prevents that.
-        mock.patch.object(node.Node, "start_api_server", lambda *_, **__: None),
-    ):
-        yield
 
 
 @contextlib.contextmanager
@@ -65,11 +45,14 @@ def connected(address: str) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         options: dict[str, Any] = {"address": address, "logging_level": logging.WARNING}
         if address == LOCAL:
+            if not can_start_workers():
+                raise SettingsError("this system cannot start Ray's workers; leave out --ray local")
             stack.enter_context(private_ray())
-            options |= PRIVATE_NODE
+            options |= PRIVATE_NODE | {"num_cpus": usable_cores()}
         stack.callback(ray.shutdown)
         try:
-            ray.init(**options)
+            with without_uv_upload():
+                ray.init(**options)
         except Exception as error:
             raise RunError(f"cannot use Ray at {address}: {error}") from None
         yield
@@ -117,7 +100,7 @@ class RayPool(Pool):
         size = min(workers or max(int(resources.get(kind, 0)) // setup.devices, 1), jobs)
         needs = {"num_cpus": 1, f"num_{kind.lower()}s": setup.devices}
         self._actor = ray.remote(max_concurrency=2, **needs)(Relay)
-        self._setup = ray.put(setup)
+        self._setup = ray.put(replace(setup, core_count=setup.devices))
         super().__init__(size, f"{size} {kind} worker{'s' * (size > 1)} of Ray")
 
     def hire(self, place: int) -> Link:

@@ -5,7 +5,6 @@ import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent import futures
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,13 @@ from typing import Any
 from covey.config.algorithms import ALGORITHMS
 from covey.config.stored import in_full
 from covey.config.tasks import REGISTRY_ENV
+from covey.envs.adapters.crew import can_start_workers
 from covey.envs.adapters.task import pickle_for_workers
 from covey.errors import RunError, SettingsError
 from covey.runs.folder import RunFolder, policy_path
 from covey.runs.storage import write_text
-from covey.studies.cells import DONE, ERROR, Cell, status
+from covey.studies.cells import DONE, ERROR, Cell, status, write_ingredients
+from covey.studies.in_process import InProcessPool
 from covey.studies.messages import Check, Died, Setup, Train, Update, UserCode
 from covey.studies.pool import SECONDS_TO_SAVE, LocalPool, MachineLost, Pool
 from covey.studies.progress import Tally
@@ -41,6 +42,10 @@ class Dispatcher:
 
     def run_all(self, jobs: Iterable[Callable[[], Any]]) -> None:
         """Do the jobs in order, as many at a time as there are workers."""
+        if self.pool.in_process:  # in this thread, where a signal can save the run
+            for job in jobs:
+                job()
+            return
         self._pending = [self._threads.submit(job) for job in jobs]
         for finished in futures.as_completed(self._pending):
             finished.result()
@@ -116,6 +121,7 @@ class Dispatcher:
                 folder = RunFolder(cell.path)
                 locks.enter_context(folder.locked())
                 folder.write_settings(cell.settings)
+                write_ingredients(cell.path, cell.ingredients)
                 (cell.path / ERROR).unlink(missing_ok=True)
             if self.pool.shares_disk:
                 locks.close()  # the worker takes them
@@ -154,6 +160,22 @@ def _user_code(
     )
 
 
+def _setup(cells: Sequence[Cell], code: UserCode, send_modules: bool) -> Setup:
+    parts = [*code.sources.values(), *code.families.values(), *code.callbacks]
+    parts += [algorithm.part for algorithm in code.algorithms.values()]
+    parts += [spec.entry_point for spec in code.gymnasium_ids.values()]
+    try:
+        pickled = pickle_for_workers(code, parts)
+    except Exception as error:
+        raise RunError(
+            f"your environment, algorithm or callback cannot be pickled: {error}"
+        ) from None
+    outside = {cell.settings.task for cell in cells if not cell.settings.built_in_task}
+    named = [task.partition("/")[2].partition(":")[0] for task in outside]
+    modules = user_modules(named) if send_modules and (parts or outside) else {}
+    return Setup(max(cell.settings.devices or 1 for cell in cells), pickled, modules=modules)
+
+
 @contextlib.contextmanager
 def dispatching(
     cells: Sequence[Cell],
@@ -166,28 +188,19 @@ def dispatching(
 ) -> Iterator[Dispatcher]:
     """Workers that have checked `cells` and can run the like. They end with the block."""
     code = _user_code(cells, sources, callbacks)
-    parts = [*sources.values(), *code.families.values(), *code.callbacks]
-    parts += [algorithm.part for algorithm in code.algorithms.values()]
-    parts += [spec.entry_point for spec in code.gymnasium_ids.values()]
-    try:
-        pickled = pickle_for_workers(code, parts)
-    except Exception as error:
-        raise RunError(
-            f"your environment, algorithm or callback cannot be pickled: {error}"
-        ) from None
-    setup = Setup(max(cell.settings.devices or 1 for cell in cells), pickled)
     with contextlib.ExitStack() as stack:
-        kind: Callable[..., Pool] = LocalPool
+        pool: Pool
         if ray is not None:
             from covey.studies.cluster import RayPool, connected
 
-            outside = {cell.settings.task for cell in cells if not cell.settings.built_in_task}
-            if parts or outside:
-                named = [task.partition("/")[2].partition(":")[0] for task in outside]
-                setup = replace(setup, modules=user_modules(named))
+            setup = _setup(cells, code, send_modules=True)
             stack.enter_context(connected(ray))
-            kind = RayPool
-        dispatcher = Dispatcher(kind(setup, tally.total, workers), tally)
+            pool = RayPool(setup, tally.total, workers)
+        elif can_start_workers():
+            pool = LocalPool(_setup(cells, code, send_modules=False), tally.total, workers)
+        else:
+            pool = InProcessPool(code)
+        dispatcher = Dispatcher(pool, tally)
         stack.callback(dispatcher.close)
         dispatcher.check(cells)
         tally.say(f"{tally.total:,} run{'s' * (tally.total > 1)} on {dispatcher.pool.description}")

@@ -17,6 +17,8 @@ class Setup:
     user_code: bytes
     """A pickled `UserCode`, opened only once `modules` can be imported."""
     cores: list[int] | None = None
+    core_count: int | None = None
+    """Its share of the machine, which holds even where it cannot be pinned to `cores`."""
     gpu: int | None = None
     modules: Files = field(default_factory=dict)
     scratch: str | None = None

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 import cloudpickle
 
-from covey.cores import core_numbers
+from covey.cores import core_numbers, usable_cores
 from covey.envs.adapters.crew import Worker
 from covey.errors import RunError
 from covey.studies.messages import CountDevices, Died, Setup, Update
@@ -76,6 +76,7 @@ class Process:
 
 class Pool(ABC):
     shares_disk = True
+    in_process = False
 
     def __init__(self, size: int, description: str, side_by_side: int = 1) -> None:
         self.size, self.description, self.side_by_side = size, description, side_by_side
@@ -152,11 +153,17 @@ class LocalPool(Pool):
 
     def __init__(self, setup: Setup, jobs: int, workers: int | None) -> None:
         platform, count = _accelerators(setup)
-        cores = core_numbers()
+        cores, usable = core_numbers(), usable_cores()
         if platform == "cpu":
-            size = min(workers or max(len(cores) // setup.devices, 1), jobs)
-            shares = [cores[place::size] if size <= len(cores) else None for place in range(size)]
-            self._setups = [replace(setup, cores=share) for share in shares]
+            size = min(workers or max(usable // setup.devices, 1), jobs)
+            self._setups = [
+                replace(
+                    setup,
+                    cores=cores[place::size] if size <= len(cores) else None,
+                    core_count=max(len(range(place, usable, size)), 1),
+                )
+                for place in range(size)
+            ]
         elif platform == "gpu" and setup.devices == 1:
             size = min(workers or count, jobs)
             self._setups = [replace(setup, gpu=place % count) for place in range(size)]

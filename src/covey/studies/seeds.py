@@ -9,8 +9,17 @@ import numpy as np
 from covey.errors import RunError, SettingsError
 from covey.runner import Runner
 from covey.runs.folder import CONFIG, fresh_folder, require_unused, run_prefix
-from covey.studies.cells import DONE, holds_another_run, seed_cells, status
+from covey.studies.cells import (
+    DONE,
+    INGREDIENTS,
+    OTHER_SETTINGS,
+    difference,
+    seed_cells,
+    status,
+    write_ingredients,
+)
 from covey.studies.dispatch import dispatching
+from covey.studies.ingredients import ingredients
 from covey.studies.plan import read_seeds
 from covey.studies.progress import Tally
 from covey.studies.report import Report, read_report
@@ -55,9 +64,17 @@ class Seeds:
         if mode not in ("train", "benchmark"):
             raise SettingsError(f"with seeds, the mode is train or benchmark, not {mode!r}")
         runner, settings, folder = self.runner, self.settings, self._folder()
-        cells = seed_cells(settings.task, settings.algo, folder, settings, self.seeds)
-        for cell in filter(holds_another_run, cells):
-            raise RunError(f"{cell.path} holds a run with other settings; choose another folder")
+        parts = ingredients(settings, runner.source)
+        cells = seed_cells(settings.task, settings.algo, folder, settings, self.seeds, parts)
+        for cell in cells:
+            if reason := difference(cell):
+                keep = f", or delete each seed's {INGREDIENTS} if the change does not matter"
+                raise RunError(
+                    f"{cell.path} holds a run with {reason}; choose another folder"
+                    + keep * (reason != OTHER_SETTINGS)
+                )
+            if cell.path.exists():
+                write_ingredients(cell.path, parts)
         missing = [cell for cell in cells if status(cell.path) not in DONE]
         tally = Tally(len(missing), settings.verbose)
         for notice in runner.notices:

@@ -5,6 +5,7 @@ import itertools
 import signal
 import sys
 import threading
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -29,6 +30,7 @@ from covey.studies.cells import (
     write_manifest,
 )
 from covey.studies.dispatch import dispatching
+from covey.studies.ingredients import ingredients
 from covey.studies.plan import Arm, Plan, make_plan
 from covey.studies.progress import Tally
 from covey.studies.report import Report, read_report
@@ -116,7 +118,9 @@ def _carry_out(
 ) -> tuple[list[Cell], dict[tuple[str, str], dict[str, Any]]]:
     def cells_of(arm: Arm, *tuned: Mapping[str, Any]) -> list[Cell]:
         settings = arm.settle(*tuned)[0]
-        return seed_cells(arm.task, arm.name, folder / arm.folder, settings, plan.seeds)
+        return seed_cells(
+            arm.task, arm.name, folder / arm.folder, settings, plan.seeds, parts[arm.folder]
+        )
 
     def is_done(cell: Cell) -> bool:
         run = earlier_run(cell, folder)
@@ -124,6 +128,10 @@ def _carry_out(
 
     if searches and not (folder / MANIFEST).exists():
         write_manifest(folder, [])
+    # Read first, so that an edit made while the study runs is not taken for its input.
+    parts = {
+        arm.folder: ingredients(arm.settle()[0], plan.sources.get(arm.task)) for arm in plan.arms
+    }
     trials_left = [search.open() for search in searches]
     best: dict[tuple[str, str], dict[str, Any]] = {}
     problems = []
@@ -152,10 +160,11 @@ def _carry_out(
         tally = dispatcher.tally if dispatcher else Tally(len(missing), verbose)
         if missing and dispatcher is None:
             dispatcher = stack.enter_context(dispatching(missing, tally, **engine))
-        moved = sum(make_room(cell, folder) for cell in cells)
+        moved = Counter(filter(None, (make_room(cell, folder) for cell in cells)))
         write_manifest(folder, cells, problems)
-        if moved:
-            tally.say(f"Note: moved {moved:,} runs with other settings to {folder / SUPERSEDED}")
+        for reason, count in moved.items():
+            runs = f"{count:,} run{'s' * (count > 1)}"
+            tally.say(f"Note: moved {runs} with {reason} to {folder / SUPERSEDED}")
         if len(missing) < len(cells):
             tally.say(f"{len(cells) - len(missing):,} of {len(cells):,} runs are already finished")
         if searches:

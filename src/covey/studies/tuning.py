@@ -1,5 +1,6 @@
 """Search an arm's settings with Optuna, on seeds that the study does not report."""
 
+import contextlib
 import json
 import threading
 from collections.abc import Mapping
@@ -15,9 +16,21 @@ from covey.errors import SettingsError, missing_extra
 from covey.runs.folder import fresh_folder
 from covey.runs.metrics import read_metrics
 from covey.runs.storage import write_text, writing
-from covey.studies.cells import DONE, Cell, digest, essentials, seed_cells, status
+from covey.studies.cells import (
+    DONE,
+    Cell,
+    changed_ingredient,
+    digest,
+    essentials,
+    make_room,
+    numbered,
+    seed_cells,
+    status,
+    write_ingredients,
+)
 from covey.studies.dispatch import Dispatcher
 from covey.studies.exports import write_csv
+from covey.studies.ingredients import ingredients
 from covey.studies.plan import FIRST_TUNING_SEED, Arm, Plan, Range, Tune
 
 TRIALS_BEFORE_PRUNING = 4
@@ -33,12 +46,25 @@ def _require_optuna() -> Any:
     return optuna
 
 
-class Search:
-    """One arm's trials. A search with the same settings and ranges goes on where it left off."""
+def _drop_torn_end(journal: Path) -> None:
+    """Optuna would append to half an entry, and then never read past it."""
+    with journal.open("ab+") as file:
+        file.seek(0)
+        whole = 0
+        with contextlib.suppress(ValueError):
+            while (line := file.readline()).endswith(b"\n"):
+                json.loads(line)
+                whole += len(line)
+        file.truncate(whole)
 
-    def __init__(self, arm: Arm, tune: Tune, study: Path) -> None:
+
+class Search:
+    """One arm's trials. A search with the same settings, ranges and code goes on where it was."""
+
+    def __init__(self, arm: Arm, tune: Tune, study: Path, source: Any = None) -> None:
         self.optuna, self.arm, self.tune = _require_optuna(), arm, tune
         self.base: Settings = arm.settle(tune.settings)[0]
+        self.ingredients = ingredients(self.base, source)
         self.space = {
             name: self._distribution(name, values)
             for name, values in tune.ranges.items()
@@ -48,10 +74,12 @@ class Search:
             raise SettingsError(f"{arm}: none of the ranges applies, so it would go untuned")
         ranges = {name: repr(tune.ranges[name]) for name in self.space}
         search = [essentials(self.base.effective()), ranges, tune.seeds, tune.metric, tune.score]
-        self._key = digest([*search, tune.prune])
-        self.folder = study / "tuning" / arm.folder / self._key
+        first = study / "tuning" / arm.folder / digest([*search, tune.prune])
+        self.folder = next(
+            path for path in numbered(first) if not changed_ingredient(path, self.ingredients)
+        )
         self.best_file = study / "best" / arm.folder.with_name(f"{arm.folder.name}.yaml")
-        self._lock = threading.Lock()
+        self._root, self._lock = study, threading.Lock()
 
     def _can_apply(self, name: str) -> bool:
         """Whether it has an effect here, or can have one through a tuned switch."""
@@ -77,10 +105,12 @@ class Search:
         optuna, journal = self.optuna, self.optuna.storages.journal
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
+            _drop_torn_end(path := self.folder / "journal.log")
+        write_ingredients(self.folder, self.ingredients)
+        # The study's own lock keeps other processes out. Optuna's is a file that outlives a kill.
+        backend = journal.JournalFileBackend(str(path), lock_obj=threading.Lock())
         self._study = optuna.create_study(
-            storage=journal.JournalStorage(
-                journal.JournalFileBackend(str(self.folder / "journal.log"))
-            ),
+            storage=journal.JournalStorage(backend),
             study_name="covey",
             load_if_exists=True,
             direction="maximize",
@@ -121,7 +151,14 @@ class Search:
         with self._lock:
             if not self._unfinished:
                 return self._study.ask(self.space)
-            return self.optuna.Trial(self._study, self._unfinished.pop(0)._trial_id)
+            trial = self.optuna.Trial(self._study, self._unfinished.pop(0)._trial_id)
+            for name, kind in self.space.items():  # a kill may have come before all were drawn
+                if hasattr(kind, "choices"):
+                    trial.suggest_categorical(name, kind.choices)
+                else:
+                    suggest = trial.suggest_int if type(kind.low) is int else trial.suggest_float
+                    suggest(name, kind.low, kind.high, log=kind.log)
+            return trial
 
     def run_trial(self, dispatcher: Dispatcher) -> None:
         trial, states = self._next_trial(), self.optuna.trial.TrialState
@@ -152,7 +189,8 @@ class Search:
         seeds = [FIRST_TUNING_SEED + number for number in range(self.tune.seeds)]
         folder = self.folder / f"trial{trial.number}"
         scores: list[float] = []
-        for cell in seed_cells(self.arm.task, name, folder, settings, seeds):
+        for cell in seed_cells(self.arm.task, name, folder, settings, seeds, self.ingredients):
+            make_room(cell, self._root)  # the journal may have lost the trial that was here
             if status(cell.path) in DONE:
                 tally.skip(1)
             else:
@@ -204,7 +242,7 @@ def _rounded(value: float) -> float:
 def plan_searches(plan: Plan, study: Path) -> list[Search]:
     if plan.tune is None:
         return []
-    searches = [Search(arm, plan.tune, study) for arm in plan.arms]
+    searches = [Search(arm, plan.tune, study, plan.sources.get(arm.task)) for arm in plan.arms]
     for name in plan.tune.ranges.keys() - {name for each in searches for name in each.space}:
         raise SettingsError(f"{name} has a range, but every arm either fixes it or does not use it")
     return searches

@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +21,7 @@ from covey.config.algorithms import ALGORITHMS
 from covey.config.resolve import Resolved, check_actions
 from covey.config.stored import in_full
 from covey.config.tasks import REGISTRY_ENV
-from covey.cores import pin
-from covey.envs.adapters.worker import attach
+from covey.cores import keep_to, pin
 from covey.envs.registry import Task
 from covey.errors import CoveyError, SettingsError, TaskError
 from covey.runner import Runner
@@ -44,6 +42,8 @@ def _describe(error: Exception) -> str:
 def _prepare(setup: Setup) -> None:
     if setup.cores:
         pin(0, setup.cores)
+    if setup.core_count:
+        keep_to(setup.core_count)
     # With one XLA thread for each device, sums are added in the same order on any machine.
     os.environ["PJRT_NPROC"] = os.environ["JAX_NUM_CPU_DEVICES"] = str(setup.devices)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # a notebook may hold some
@@ -61,7 +61,7 @@ def _prepare(setup: Setup) -> None:
 
 
 class Server:
-    def __init__(self, connection: Connection, setup: Setup) -> None:
+    def __init__(self, connection: Any, setup: Setup) -> None:
         self.connection, self.setup = connection, setup
         self._talking, self._starting = threading.Lock(), threading.Lock()
         self._built: tuple[Any, Task] | None = None
@@ -194,6 +194,8 @@ class Server:
 
 
 def main(*handles: int) -> None:
+    from covey.envs.adapters.worker import attach  # which not every system can import
+
     connection = attach(*handles)
     with contextlib.suppress(EOFError, ConnectionError):
         setup = connection.recv()

@@ -1,0 +1,59 @@
+algorithms: [iac]
+tasks: [games/climbing]
+seeds: 2
+settings:
+  env_args: {}
+  running_steps: 2000
+  parallels: 8
+  horizon_size: 5
+  init_from: null
+  gamma: 0.99
+  team_reward: null
+  individual_rewards: false
+  reward_scale: 1.0
+  representation_hidden_size: [6]
+  use_rnn: false
+  actor_hidden_size: [64]
+  critic_hidden_size: [64]
+  activation: tanh
+  use_layer_norm: false
+  use_obsnorm: false
+  use_last_action: false
+  use_parameter_sharing: true
+  use_agent_id: true
+  use_actions_mask: true
+  optimizer: adam
+  learning_rate: 0.003
+  learning_rate_critic: null
+  use_linear_lr_decay: true
+  end_factor_lr_decay: 0.0
+  use_grad_clip: true
+  grad_clip_norm: 1.0
+  weight_decay: 0.0
+  n_epochs: 1
+  n_minibatch: 1
+  use_huber_loss: false
+  gae_lambda: 0.9
+  ent_coef: 0.05
+  vf_coef: 0.5
+  use_advnorm: true
+  use_value_norm: true
+  use_value_clip: false
+  coordination: none
+  log_interval: 200
+  log_info: []
+  eval_interval: 400
+  test_episode: 7
+  checkpoint_seconds: 60.0
+  keep_checkpoints: 2
+  logger: tensorboard
+  verbose: true
+  devices: null
+tune:
+  trials: 2
+  ranges:
+    ent_coef: [0, 0.01]
+    learning_rate:
+      low: 0.0001
+      high: 0.1
+      log: true
