@@ -6,7 +6,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from covey import encoding
+from covey import encoding, observations
 from covey.spaces import choices, from_gymnasium, to_gymnasium
 from covey.types import AgentSpec, TeamSpec
 
@@ -50,10 +50,10 @@ def test_spaces_and_observations_come_back(observed):
     for index, space in enumerate(observed):
         assert to_gymnasium(spec.agents[index].observation_space) == space
         value = sample(space)
-        vector, image = encoding.encode_observation(spec, index, value)
+        vector, image = observations.encode_observation(spec, index, value)
         assert vector.shape == (spec.vector_size,)
         assert getattr(image, "shape", None) == spec.image_shape
-        decoded = encoding.decode_observation(spec, index, vector, image)
+        decoded = observations.decode_observation(spec, index, vector, image)
         assert data_equivalence(spaces.flatten(space, decoded), spaces.flatten(space, value))
 
 
@@ -68,6 +68,7 @@ def test_actions_and_masks_come_back(actions):
         if not isinstance(space, spaces.Box):
             size = sum(choice.n for choice in choices(spec.agents[index].action_space))
             mask = np.random.default_rng(size).integers(2, size=size)
+            mask[np.cumsum([c.n for c in choices(spec.agents[index].action_space)]) - 1] = 1
             padded = encoding.encode_mask(spec, index, mask)
             assert not (padded & ~spec.action_slots[index]).any()
             np.testing.assert_array_equal(encoding.decode_mask(spec, index, padded), mask)
@@ -77,7 +78,7 @@ def test_actions_and_masks_come_back(actions):
 def test_a_hand_worked_observation(xp):
     mixed = spaces.Dict(door=spaces.Discrete(3, start=1), place=spaces.Box(0, 9, (2,)))
     spec = team([mixed, spaces.Box(0, 1, (6,))], [spaces.Discrete(2)] * 2)
-    vector, _ = encoding.encode_observation(spec, 0, {"place": [7, 8], "door": 2}, xp)
+    vector, _ = observations.encode_observation(spec, 0, {"place": [7, 8], "door": 2}, xp)
     assert vector.tolist() == [0, 1, 0, 7, 8, 0]
 
 
@@ -95,4 +96,4 @@ def test_a_hand_worked_observation(xp):
 )
 def test_values_that_do_not_fit_are_refused(space, value, message):
     with pytest.raises(ValueError, match=message):
-        encoding.encode_observation(team([space], [spaces.Discrete(2)]), 0, value)
+        observations.encode_observation(team([space], [spaces.Discrete(2)]), 0, value)

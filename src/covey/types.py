@@ -24,8 +24,8 @@ class AgentSpec:
     action_space: ActionSpace
     group: str | None = None
     """Agents of one group can share parameters. By default, the name without its number."""
-    key: int | None = None
-    """The environment's own key for the agent, where that is a number and `name` is its text."""
+    key: int | tuple[int | str, ...] | None = None
+    """The environment's own key for the agent, where that is not text. `name` is its text."""
 
     @property
     def group_name(self) -> str:

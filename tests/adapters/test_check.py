@@ -74,10 +74,10 @@ def test_several_problems_are_listed_together():
             return observations, 0, *rest
 
     report = checked(Careless, limit=1000, fault="outside")
-    outside, repeat, endless = report.problems
+    outside, repeat = report.problems
     assert "step 3: agent 'b': entry 0 of the observation is -5, outside its space" in outside
     assert "do not repeat" in repeat
-    assert "no episode ended in 40 steps" in endless
+    assert "no episode ended in 40 steps" in report.notices[-1]
     assert "every reward was zero" in report.possible_problems[0]
 
 

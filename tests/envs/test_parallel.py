@@ -12,7 +12,7 @@ from covey.config.tasks import BUILT_IN_FAMILIES, task_options
 from covey.envs.base import Env
 from covey.envs.parallel import CompiledParallelEnv
 from covey.errors import SettingsError, TaskError
-from covey.spaces import Box, Composite, Discrete
+from covey.spaces import Box, Composite, Discrete, MultiDiscrete
 from covey.types import AgentSpec, Observation, Outcome, TeamSpec
 
 TASKS = [
@@ -158,3 +158,26 @@ def test_continuous_actions_are_clipped_and_the_state_joins_the_observations(spe
     seen, *_ = speaker_listener.step({"speaker_0": [-1, 0.5, 9], "listener_0": [0, 0, 3, 0, 0]})
     np.testing.assert_allclose(seen["listener_0"][[0, 1, 8, 9, 10]], [0.5, 0, 0, 0.5, 1])
     np.testing.assert_array_equal(speaker_listener.state(), np.concatenate(list(seen.values())))
+
+
+@pytest.mark.filterwarnings("error::UserWarning:pettingzoo")
+@pytest.mark.parametrize("shape", [(4,), (2, 2)])
+def test_several_choices_have_gymnasiums_masks_and_agents_keep_their_keys(shape):
+    class Dials(Env):
+        dials = MultiDiscrete(tuple(map(Discrete, (3, 2, 1, 2))), shape, "int32")
+        spec = TeamSpec((AgentSpec("7", Box((1,)), dials, key=7),))
+
+        def reset(self, key):
+            return jnp.int32(0)
+
+        def step(self, state, actions, key):
+            return state + 1, Outcome(jnp.ones(1), jnp.bool(False), state == 3, {})
+
+        def observe(self, state):
+            legal = jnp.array([[[0, 0, 1], [0, 1, 0], [1, 0, 0], [1, 0, 0]]], bool)
+            return Observation(jnp.zeros((1, 1)), legal)
+
+    env = CompiledParallelEnv(Dials())
+    parallel_api_test(env, num_cycles=10)
+    action = env.action_space(7).sample(env.reset()[1][7]["action_mask"])
+    assert action.ravel().tolist() == [2, 1, 0, 0]

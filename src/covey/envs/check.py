@@ -9,6 +9,7 @@ import numpy as np
 
 from covey.config.settings import ADAPTER_SETTINGS, Settings
 from covey.config.validation import validate
+from covey.envs.adapters.pool import PythonPool
 from covey.envs.adapters.probing import faults, random_actions
 from covey.envs.base import Env, PythonTask
 from covey.envs.registry import make_task, open_pool, task_name, task_notices
@@ -90,7 +91,7 @@ def check_built(
         task.spec,
         tuple(inspection.problems.values()),
         tuple(inspection.doubts),
-        task_notices(task, name),
+        (*task_notices(task, name), *inspection.notices),
         environments,
         played,
         episodes,
@@ -119,6 +120,7 @@ class _Inspection:
         self.problems: dict[str, str] = {}
         """The first of each kind."""
         self.doubts: list[str] = []
+        self.notices: list[str] = []
         self.times: list[float] = []
         self.steps = self.episodes = 0
         self.failed = self.rewarded = False
@@ -148,6 +150,8 @@ class _Inspection:
                     self.steps += int((~ended).sum())
                     ended = outcome.terminated | outcome.truncated
                     self.episodes += int(ended.sum())
+                if isinstance(pool, PythonPool):
+                    self.problems |= {found: found for found in pool.contradictions}
         except TaskError as error:
             self.failed = True
             self.problems.setdefault("failure", str(error))
@@ -211,7 +215,10 @@ class _Inspection:
 
     def judge_play(self, length: int, episodes: int, patience: int) -> None:
         if not episodes and length >= patience:
-            self.problems["endless"] = f"no episode ended in {length:,} steps; add a time limit"
+            self.notices.append(
+                f"no episode ended in {length:,} steps, so it would train as a continuing task; "
+                "if it should have episodes, add a time limit"
+            )
         elif not episodes:
             self.doubts.append(f"no episode ended in the {length:,} steps that there was time for")
         if not self.rewarded:

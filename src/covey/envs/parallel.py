@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from pettingzoo import ParallelEnv
 
-from covey.encoding import decode_mask, encode_action
+from covey.encoding import MASK_KEY, encode_action, gymnasium_mask, own_key
 from covey.envs.base import Env
 from covey.envs.batch import CompiledPool
 from covey.errors import SettingsError, TaskError, unknown
@@ -15,7 +15,7 @@ from covey.observations import decode_observation
 from covey.spaces import Box, to_gymnasium
 from covey.types import Observation
 
-ByAgent = dict[str, Any]
+ByAgent = dict[Any, Any]
 
 
 class CompiledParallelEnv(ParallelEnv):
@@ -31,11 +31,12 @@ class CompiledParallelEnv(ParallelEnv):
             raise SettingsError(f"render_mode={render_mode!r}: use 'rgb_array' or None")
         self.render_mode = render_mode
         self._team = team = env.spec
-        self._index = {name: index for index, name in enumerate(team.names)}
-        self.possible_agents = list(team.names)
-        self.agents: list[str] = []
-        self.observation_spaces = {a.name: to_gymnasium(a.observation_space) for a in team.agents}
-        self.action_spaces = {a.name: to_gymnasium(a.action_space) for a in team.agents}
+        agents = {own_key(agent): agent for agent in team.agents}
+        self._index = {name: index for index, name in enumerate(agents)}
+        self.possible_agents = list(agents)
+        self.agents: list[Any] = []
+        self.observation_spaces = {n: to_gymnasium(a.observation_space) for n, a in agents.items()}
+        self.action_spaces = {n: to_gymnasium(a.action_space) for n, a in agents.items()}
         joined_size = sum(map(gymnasium.spaces.flatdim, self.observation_spaces.values()))
         self.state_space = to_gymnasium(Box((team.state_size or joined_size,)))
         self._pool = CompiledPool(env, 1)
@@ -108,9 +109,9 @@ class CompiledParallelEnv(ParallelEnv):
 
     def _mask_of(self, name: str) -> dict[str, Any]:
         masks, index = self._now().action_mask, self._index[name]
-        if masks is None:
+        if masks is None or self._team.action_kind == "box":
             return {}
-        return {"action_mask": decode_mask(self._team, index, masks[0, index])}
+        return {MASK_KEY: gymnasium_mask(self._team, index, masks[0, index])}
 
     def _joint_action(self, actions: Mapping[str, Any]) -> np.ndarray:
         """The team's array of actions. Those of agents who have left are ignored."""
@@ -118,7 +119,7 @@ class CompiledParallelEnv(ParallelEnv):
             raise SettingsError(f"actions must be a dict by agent name, not {actions!r:.60}")
         for name in actions:
             if name not in self._index:
-                raise unknown("agent", name, self._index)
+                raise unknown("agent", name, self._team.names)
         rows = {name: self._action_of(name, actions) for name in self.agents}
         idle = np.zeros_like(rows[self.agents[0]])
         return np.stack([rows.get(name, idle) for name in self._index])

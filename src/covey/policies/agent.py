@@ -8,7 +8,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from covey.encoding import decode_action, encode_mask
+from covey.encoding import decode_action, encode_mask, undeclared_parts
 from covey.errors import TaskError, unknown
 from covey.observations import encode_observation
 from covey.policies import single
@@ -17,7 +17,7 @@ from covey.policies.scripted import mask_of
 from covey.policies.seeds import private_generator, shared_signal
 from covey.spaces import ActionSpace, Composite
 
-Messages = Mapping[str, Any] | Sequence[Any]
+Messages = Mapping[Any, Any] | Sequence[Any]
 
 
 @lru_cache(maxsize=64)
@@ -65,9 +65,12 @@ class Agent:
 
     def situation(self, observation: Any, action_mask: Any, signal: int) -> single.Situation:
         design, spec = self.design, self.design.spec
-        action_mask = mask_of(observation, action_mask)
-        plain = not isinstance(spec.agents[self.index].observation_space, Composite)
-        if plain and isinstance(observation, Mapping):
+        space = spec.agents[self.index].observation_space
+        if not design.continuous:
+            action_mask = mask_of(observation, action_mask)
+        if strangers := undeclared_parts(space, observation):
+            raise TaskError(f"{self.name} was not trained on the observation{strangers[0]}")
+        if not isinstance(space, Composite) and isinstance(observation, Mapping):
             observation = observation.get("observation", observation)
         if design.signal_size and signal not in range(design.signal_size):
             raise TaskError(f"the signal runs from 0 to {design.signal_size - 1}, not {signal!r}")
@@ -76,7 +79,7 @@ class Agent:
             mask = encode_mask(spec, self.index, action_mask)
         except ValueError as error:
             raise TaskError(f"{self.name}: {error}") from None
-        if not np.isfinite(vector).all():
+        if not all(np.isfinite(part).all() for part in (vector, image) if part is not None):
             raise TaskError(f"{self.name}: the observation holds NaN or infinity")
         if action_mask is not None and not mask.any(-1).all():
             raise TaskError(f"{self.name} has no legal action")
@@ -107,6 +110,7 @@ class Agent:
                 raise TaskError(f"{self.name} was trained without messages, so it takes none")
             return None
         if isinstance(messages, Mapping):
+            messages = {str(sender): message for sender, message in messages.items()}
             for stranger in messages.keys() - set(names):
                 raise unknown("sender", stranger, names)
             messages = [messages.get(name, np.zeros(bits)) for name in names]

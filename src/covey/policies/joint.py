@@ -28,14 +28,12 @@ def action_count(space: ActionSpace) -> int | float:
 class JointDistribution:
     spec: TeamSpec
     """The acting agents, in the order of the axes of `probabilities`."""
+    agents: tuple[Any, ...]
+    """Their keys, as the observations had them."""
     factors: tuple[np.ndarray, ...]
     """The distributions of what the agents share: the signal, then each bit of each message."""
     given: Callable[[Context], list[np.ndarray]]
     """Each agent's [action] or [part, action] probabilities, given a value for each factor."""
-
-    @property
-    def agents(self) -> tuple[str, ...]:
-        return self.spec.names
 
     @property
     def size(self) -> int:
@@ -91,7 +89,7 @@ class JointDistribution:
         return np.reshape(total, [len(marginal) for marginal in self.marginals.values()])
 
     @cached_property
-    def marginals(self) -> dict[str, np.ndarray]:
+    def marginals(self) -> dict[Any, np.ndarray]:
         self._refuse_past_limit(max(action_count(a.action_space) for a in self.spec.agents))
         return {
             name: np.ravel(
@@ -108,12 +106,13 @@ class JointDistribution:
         possible = joint > 0
         return max(float(joint[possible] @ np.log(joint[possible] / product[possible])), 0.0)
 
-    def log_probability(self, actions: Mapping[str, Any]) -> float:
+    def log_probability(self, actions: Mapping[Any, Any]) -> float:
         """Of one joint action, given by agent name."""
-        if set(actions) != set(self.agents):
-            raise TaskError(f"a joint action needs one action for each of {', '.join(self.agents)}")
+        names, actions = self.spec.names, {str(key): action for key, action in actions.items()}
+        if set(actions) != set(names):
+            raise TaskError(f"a joint action needs one action for each of {', '.join(names)}")
         try:
-            chosen = [encode_action(self.spec, i, actions[n]) for i, n in enumerate(self.agents)]
+            chosen = [encode_action(self.spec, i, actions[name]) for i, name in enumerate(names)]
         except ValueError as error:
             raise TaskError(str(error)) from None
         terms = []
@@ -127,10 +126,10 @@ class JointDistribution:
                 terms.append(np.log([weight, *each]).sum())
         return float(np.logaddexp.reduce(terms))
 
-    def probability(self, actions: Mapping[str, Any]) -> float:
+    def probability(self, actions: Mapping[Any, Any]) -> float:
         return math.exp(self.log_probability(actions))
 
-    def sample(self, seed: int | np.random.Generator | None = None) -> dict[str, Any]:
+    def sample(self, seed: int | np.random.Generator | None = None) -> dict[Any, Any]:
         """One joint action, by agent name."""
         generator = np.random.default_rng(seed)
 

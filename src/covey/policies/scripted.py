@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.encoding import decode_action, encode_mask
+from covey.encoding import MASK_KEY, decode_action, encode_mask
 from covey.errors import SettingsError, TaskError
 from covey.policies.seeds import private_generator
 from covey.spaces import ActionSpace, Box, from_gymnasium
@@ -16,7 +16,7 @@ from covey.types import AgentSpec, TeamSpec
 def mask_of(observation: Any, action_mask: Any) -> Any:
     """The given mask, or else the one that PettingZoo puts inside the observation."""
     inside = action_mask is None and isinstance(observation, Mapping)
-    return observation.get("action_mask") if inside else action_mask
+    return observation.get(MASK_KEY) if inside else action_mask
 
 
 def _takes(function: Callable, name: str) -> bool:
@@ -96,7 +96,10 @@ class RandomAgent:
         if isinstance(self.action_space, Box):
             low, high = self.action_space.bounds()
             bounded = self.action_space.bounded
-            even = self._generator.uniform(np.where(bounded, low, 0), np.where(bounded, high, 1))
+            margin = 0 if "float" in self.action_space.dtype else 0.5  # whole numbers are rounded
+            even = self._generator.uniform(
+                np.where(bounded, low - margin, 0), np.where(bounded, high + margin, 1)
+            )
             normal = np.clip(self._generator.standard_normal(len(low)), low, high)
             return decode_action(self._spec, 0, np.where(bounded, even, normal))
         legal = self.action_probabilities(observation, action_mask) > 0

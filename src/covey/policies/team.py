@@ -4,31 +4,43 @@ import copy
 import math
 import secrets
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
+from covey.encoding import own_key
 from covey.errors import SettingsError, TaskError, unknown
 from covey.policies.agent import Agent
 from covey.policies.joint import Context, JointDistribution, action_count
 from covey.policies.policy import Policy
 from covey.policies.scripted import RandomAgent, ScriptedAgent
-from covey.spaces import ActionSpace, Box
+from covey.spaces import ActionSpace, Box, leaves
 from covey.types import AgentSpec, TeamSpec
 
 Member = Agent | RandomAgent | ScriptedAgent
 
 
+def _by_name(values: Mapping[Any, Any]) -> dict[str, Any]:
+    named = {str(key): value for key, value in values.items()}
+    if len(named) < len(values):
+        raise SettingsError(f"an agent appears twice among {list(values)}")
+    return named
+
+
 class Team:
     """Seats, by name, filled by loaded agents, scripts or `RandomAgent`s.
 
-    Loaded agents are copied, so each seat has its own memory and its own private draws.
+    Loaded agents are copied, so each seat has its own memory and its own private draws. A seat
+    is found by the text of its key, so `0` and `"0"` are the same one.
     """
 
-    def __init__(self, agents: Mapping[str, Any], spec: TeamSpec | None = None) -> None:
+    def __init__(self, agents: Mapping[Any, Any], spec: TeamSpec | None = None) -> None:
         if not agents:
             raise SettingsError("a team needs at least one agent")
-        self._given = dict(agents)
+        self.agents = tuple(agents)
+        self._given = agents = _by_name(agents)
+        self.names = tuple(agents)
         loaded = [agent for agent in agents.values() if isinstance(agent, Agent)]
         known = spec or (loaded[0].design.spec if loaded else None)
         self._spaces = {a.name: a.action_space for a in known.agents} if known else {}
@@ -68,22 +80,18 @@ class Team:
 
     def for_task(self, spec: TeamSpec) -> "Team":
         """A copy to play a task with, once every seat is seen to fit it."""
-        if set(self.agents) != set(spec.names):
+        if set(self.names) != set(spec.names):
             raise SettingsError(
-                f"the team has {', '.join(self.agents)}, but the task has {', '.join(spec.names)}"
+                f"the team has {', '.join(self.names)}, but the task has {', '.join(spec.names)}"
             )
         for seat in spec.agents:
             if agent := self._loaded.get(seat.name):
                 require_fit(agent.design.spec.agents[agent.index], seat)
-        return Team({name: self._given[name] for name in spec.names}, spec)
+        return Team({own_key(seat): self._given[seat.name] for seat in spec.agents}, spec)
 
-    @property
-    def agents(self) -> tuple[str, ...]:
-        return tuple(self._members)
-
-    def agent(self, name: str) -> Any:
+    def agent(self, name: Any) -> Any:
         """One agent alone. A loaded one is a copy, with its own memory and its own `reset`."""
-        if name not in self._members:
+        if (name := str(name)) not in self._members:
             raise unknown("agent", name, self._members)
         member = self._members[name]
         return member.seated(name) if isinstance(member, Agent) else member
@@ -95,30 +103,33 @@ class Team:
         for member in self._members.values():
             member.reset(seed)
 
-    def _acting(
-        self, observations: Mapping[str, Any], masks: Mapping[str, Any] | None
-    ) -> list[str]:
+    def _inputs(
+        self, observations: Mapping[Any, Any], masks: Mapping[Any, Any] | None
+    ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        """By name: the caller's keys for those who act, their observations, and the masks."""
         if not isinstance(observations, Mapping):
             raise TaskError("a team takes its observations as a dict by agent name")
-        for name in (*observations, *(masks or ())):
+        keys, masks = {str(key): key for key in observations}, _by_name(masks or {})
+        for name in (*keys, *masks):
             if name not in self._members:
                 raise unknown("agent", name, self._members)
-        return [name for name in self._members if name in observations]
+        acting = {name: keys[name] for name in self._members if name in keys}
+        return acting, _by_name(observations), masks
 
     def act(
-        self, observations: Mapping[str, Any], action_masks: Mapping[str, Any] | None = None
-    ) -> dict[str, Any]:
+        self, observations: Mapping[Any, Any], action_masks: Mapping[Any, Any] | None = None
+    ) -> dict[Any, Any]:
         """An action for each agent that has an observation."""
-        acting, masks = self._acting(observations, action_masks), action_masks or {}
+        acting, observations, masks = self._inputs(observations, action_masks)
         messages = {n: self._talkers[n].send(observations[n]) for n in acting if n in self._talkers}
         actions = {}
-        for name in acting:
+        for name, key in acting.items():
             member, arguments = self._members[name], (observations[name], masks.get(name))
             if isinstance(member, Agent):
                 heard = messages if name in self._talkers else None
-                actions[name] = member.act(*arguments, heard, self._step)
+                actions[key] = member.act(*arguments, heard, self._step)
             else:
-                actions[name] = member.act(*arguments)
+                actions[key] = member.act(*arguments)
         self._step += 1
         return actions
 
@@ -130,13 +141,13 @@ class Team:
     @property
     def joint_action_size(self) -> int | float:
         """The number of joint actions; infinite where actions are continuous."""
-        return math.prod(action_count(self._space(name)) for name in self.agents)
+        return math.prod(action_count(self._space(name)) for name in self.names)
 
     def joint_distribution(
-        self, observations: Mapping[str, Any], action_masks: Mapping[str, Any] | None = None
+        self, observations: Mapping[Any, Any], action_masks: Mapping[Any, Any] | None = None
     ) -> JointDistribution:
         """What the team would do with these observations. It does not advance any memory."""
-        acting = self._acting(observations, action_masks)
+        acting, observations, masks = self._inputs(observations, action_masks)
         if not acting:
             raise TaskError("a joint distribution needs at least one agent's observation")
         spec = TeamSpec(tuple(AgentSpec(name, Box((0,)), self._space(name)) for name in acting))
@@ -144,7 +155,7 @@ class Team:
             raise TaskError("continuous actions have no joint distribution to enumerate")
         # The distribution is worked out on demand, so it keeps today's memories and inputs.
         members: dict[str, Any] = {name: copy.copy(self._members[name]) for name in acting}
-        observations, masks = copy.deepcopy((dict(observations), dict(action_masks or {})))
+        observations, masks = copy.deepcopy((observations, masks))
         signals = math.lcm(*(agent.design.signal_size or 1 for agent in self._loaded.values()))
         talkers = [name for name in acting if name in self._talkers]
         chances = [p for n in talkers for p in members[n].message_probabilities(observations[n])]
@@ -163,7 +174,7 @@ class Team:
             return tables
 
         factors = (np.full(signals, 1 / signals), *(np.array([1 - p, p]) for p in chances))
-        return JointDistribution(spec, factors, given)
+        return JointDistribution(spec, tuple(acting.values()), factors, given)
 
 
 class TrainedTeam(Team):
@@ -172,8 +183,8 @@ class TrainedTeam(Team):
     def __init__(self, policy: Policy, origin: Any, greedy: bool | None = None) -> None:
         self.policy, self.origin, self.spec = policy, origin, policy.design.spec
         self.greedy = policy.design.greedy_by_default if greedy is None else greedy
-        names = enumerate(self.spec.names)
-        super().__init__({name: Agent(policy, index, self.greedy) for index, name in names})
+        keys = enumerate(map(own_key, self.spec.agents))
+        super().__init__({key: Agent(policy, index, self.greedy) for index, key in keys})
 
     def played(self, greedy: bool | None) -> Self:
         """The same team, made greedy or sampling if `greedy` says so."""
@@ -183,7 +194,12 @@ class TrainedTeam(Team):
 def require_fit(trained: AgentSpec, seat: AgentSpec) -> None:
     def describe(agent: AgentSpec) -> str:
         images = "".join(f", an image of {image.image_shape}" for image in agent.images)
-        return f"{agent.vector_size} numbers{images} and {agent.action_space}"
+        paths = ["/".join(map(str, path)) for path, _ in leaves(agent.observation_space)]
+        keys = "" if paths in ([""], ["observation"]) else f" under the keys {paths}"
+        actions = agent.action_space
+        if not isinstance(actions, Box):  # a choice means the same in any integer type
+            actions = replace(actions, dtype="int64")
+        return f"{agent.vector_size} numbers{images}{keys} and {actions}"
 
     if describe(trained) != describe(seat):
         raise SettingsError(

@@ -30,7 +30,7 @@ def adapt(
     from covey.envs.adapters.dialects import descends_from
     from covey.envs.adapters.guard import EXTRA_BUILD_SECONDS, Guard
     from covey.envs.adapters.sources import find_builder
-    from covey.envs.adapters.survey import survey
+    from covey.envs.adapters.survey import survey, without_broken_state
     from covey.envs.adapters.task import AdaptedTask
 
     def is_compiled(env: Any) -> bool:
@@ -49,7 +49,10 @@ def adapt(
         if not is_compiled(env):
             with Guard(env_timeout, lambda: f"{name}, at its first reset (step 0)"):
                 recipe, notices = survey(env, builder, name, tuple(log_info), env_timeout)
-            return AdaptedTask(recipe, notices, env_workers)
+            task = AdaptedTask(recipe, notices, env_workers)
+            if stateless := without_broken_state(recipe, task.notices):
+                return AdaptedTask(stateless[0], [stateless[1], *notices], env_workers)
+            return task
 
     from covey.envs.adapters.compiled import check_compiled, with_plain_arrays
     from covey.envs.adapters.jaxmarl_env import JaxMarlEnv, check_options

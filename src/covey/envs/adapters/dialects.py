@@ -1,5 +1,6 @@
 """PettingZoo, Gymnasium and XuanCe environments behind one interface of dicts by agent."""
 
+import contextlib
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
@@ -105,7 +106,7 @@ class Dialect(ABC):
         return self.env.render()
 
     def close(self) -> None:
-        if hasattr(self.env, "close"):
+        with contextlib.suppress(Exception):  # it is optional, and no result depends on it
             self.env.close()
 
 
@@ -125,6 +126,62 @@ class PettingZoo(Dialect):
 
     def present(self, observations: Mapping[Any, Any]) -> Collection[Any]:
         return getattr(self.env, "agents", observations)
+
+
+class Turns(PettingZoo):
+    """An AEC environment, a round at a time.
+
+    PettingZoo's own converter fails unless those who have finished get their last turn first.
+    """
+
+    def __init__(self, env: Any) -> None:
+        if not (getattr(env, "metadata", None) or {}).get("is_parallelizable"):
+            raise TaskError(
+                "its agents take turns, and PettingZoo cannot make them act at once; if the world "
+                "changes only after every agent has acted, set metadata['is_parallelizable']"
+            )
+        super().__init__(env)
+
+    def reset(self, seed: int) -> tuple[Mapping[Any, Any], Any]:
+        env = self.env
+        env.reset(seed=seed, options=None)
+        self.playing = list(env.agents)
+        return {agent: env.observe(agent) for agent in env.agents}, dict(env.infos)
+
+    def step(self, actions: Any) -> tuple[Mapping[Any, Any], Any, Any, Any, Any]:
+        env, rewards = self.env, dict.fromkeys(actions, 0.0)
+        waiting = dict.fromkeys(env.agents) | actions  # also those who finished last round
+        seen, terminated, truncated, infos = {}, {}, {}, {}
+        while waiting and env.agents:
+            agent = env.agent_selection
+            observation, _, ended, cut_off, info = env.last()
+            if ended or cut_off:
+                if agent in actions:
+                    seen[agent], infos[agent] = observation, info
+                    terminated[agent], truncated[agent] = ended, cut_off
+                waiting.pop(agent, None)
+                env.step(None)
+                if agent in env.agents:
+                    raise TaskError(f"agent {agent!r} is still in `agents` after its last turn")
+            elif agent in waiting:
+                env.step(waiting.pop(agent))
+            else:
+                raise TaskError(
+                    f"it is the turn of {agent!r} before {next(iter(waiting))!r} has had one, so "
+                    "its agents cannot act at once, whatever metadata['is_parallelizable'] says"
+                )
+            for owner, reward in env.rewards.items():
+                rewards[owner] = rewards.get(owner, 0.0) + reward
+        seen |= {agent: env.observe(agent) for agent in env.agents}
+        terminated |= env.terminations
+        truncated |= env.truncations
+        self.playing = [
+            agent for agent in env.agents if not (terminated[agent] or truncated[agent])
+        ]
+        return seen, rewards, terminated, truncated, infos | env.infos
+
+    def present(self, observations: Mapping[Any, Any]) -> Collection[Any]:
+        return self.playing
 
 
 class Gymnasium(Dialect):
@@ -203,7 +260,7 @@ class XuanCe(Dialect):
         return observations, rewards, terminated, self.steps == self.max_steps or truncated, info
 
     def present(self, observations: Mapping[Any, Any]) -> Collection[Any]:
-        if not hasattr(self.env, "agent_mask"):
+        if not callable(getattr(self.env, "agent_mask", None)):
             return self.agents
         return self.flagged(self.env.agent_mask(), "flags of agent_mask()")
 
@@ -237,15 +294,7 @@ def speak(env: Any) -> Dialect:
     """The dialect that fits `env`."""
     env = _without_checks(env)
     if descends_from(env, "AECEnv"):
-        from pettingzoo.utils.conversions import aec_to_parallel
-
-        try:
-            return PettingZoo(aec_to_parallel(env))
-        except AssertionError:
-            raise TaskError(
-                "its agents take turns, and PettingZoo cannot make them act at once; if the world "
-                "changes only after every agent has acted, set metadata['is_parallelizable']"
-            ) from None
+        return Turns(env)
     if descends_from(env, "RawMultiAgentEnv"):
         return XuanCe(env)
     if descends_from(env, "JaxMARLWrapper"):

@@ -10,10 +10,10 @@ import numpy as np
 from covey.encoding import decode_action
 from covey.envs.adapters.dialects import Dialect, speak
 from covey.envs.adapters.guard import EXTRA_BUILD_SECONDS, Guard
-from covey.envs.adapters.recipe import Recipe
+from covey.envs.adapters.recipe import NOT_FLAGGED, STILL_LISTED, Recipe
 from covey.envs.adapters.rows import RowWriter, fields
 from covey.errors import TaskError
-from covey.spaces import Box, Discrete
+from covey.spaces import Discrete
 
 _numpy: Any = np.random  # its stubs lack the two functions used here
 
@@ -55,7 +55,6 @@ class Copy:
         self.dialect: Dialect | None = None
         spaces = [agent.action_space for agent in recipe.spec.agents]
         self.plain_actions = all(isinstance(s, Discrete) and s.start == 0 for s in spaces)
-        self.bounds = {i: s.bounds() for i, s in enumerate(spaces) if isinstance(s, Box)}
         self.generators = GlobalGenerators()
 
     def build(self, seed: int) -> None:
@@ -99,8 +98,6 @@ class Copy:
         everyone = len(self.alive) == spec.n_agents
         if not everyone and not dialect.agents_leave:  # it expects something from the dead too
             actions[~row["alive"]] = 0
-        for index, (low, high) in self.bounds.items():  # scripted agents may overshoot
-            actions[index, : len(low)] = actions[index, : len(low)].clip(low, high)
         if self.plain_actions:
             values = actions.tolist()
         else:
@@ -120,15 +117,16 @@ class Copy:
         truncated = dialect.flagged(truncated, "truncated flags")
         alive = self._known(dialect.present(observations))
         if dialect.agents_leave:
-            if alive != self.alive:
-                alive = {agent for agent in alive if agent in self.alive or agent in observations}
-            alive.difference_update(terminated, truncated)
+            if terminated or truncated:
+                alive = self._staying(alive, terminated, truncated)
             self.ended = not alive
         elif terminated or truncated:
             self.ended = {*terminated, *truncated}.issuperset(dialect.agents)
         if self.ended:
             acting = self.alive if dialect.agents_leave else set(dialect.agents)
             cut_off = acting.intersection(truncated).difference(terminated)
+            if not cut_off and acting.isdisjoint(terminated):
+                row["unclear_ends"][NOT_FLAGGED] = True
             row["truncated" if cut_off else "terminated"][...] = True
             alive = cut_off if dialect.agents_leave else alive & cut_off
             if not self.recipe.has_alive:
@@ -138,6 +136,23 @@ class Copy:
         writer.observations(observations, info, alive, self.ended)
         if self.recipe.info_keys:
             writer.info(info)
+
+    def _staying(
+        self, listed: set[Any], terminated: Collection[Any], truncated: Collection[Any]
+    ) -> set[Any]:
+        dialect, staying = self.writer.dialect, listed.difference(terminated, truncated)
+        by_one_flag = terminated is dialect.agents or truncated is dialect.agents
+        if staying == listed or by_one_flag or not hasattr(dialect.env, "agents"):
+            return staying
+        if staying:
+            agent = min(listed - staying, key=str)
+            flag = "terminated" if agent in terminated else "truncated"
+            raise TaskError(
+                f"agent {agent!r} is {flag}, but is still in `agents`; take it out of `agents`, "
+                "or leave its flag false while it plays on"
+            )
+        self.row["unclear_ends"][STILL_LISTED] = True
+        return staying
 
     def close(self) -> None:
         dialect, self.dialect = self.dialect, None

@@ -1,22 +1,28 @@
 """A JaxMARL environment as a compiled Covey one."""
 
+import contextlib
+import copy
 import math
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.encoding import decode_action, encode_mask
+from covey.encoding import decode_action, encode_mask, storable_key
 from covey.envs.adapters.compiled import blank_actions
 from covey.envs.adapters.dialects import descends_from
 from covey.envs.adapters.sources import option_names
+from covey.envs.adapters.survey import MAX_STATE_SIZE
 from covey.envs.base import Env
 from covey.errors import TaskError, unknown
 from covey.observations import encode_observation
 from covey.spaces import Box, Composite, Discrete, MultiDiscrete, Space, compact_bound
 from covey.types import AgentSpec, Array, Observation, Outcome, TeamSpec
+
+_STEP_COUNTERS = ("step", "time", "t", "steps", "step_count", "timestep")
 
 
 class State(NamedTuple):
@@ -58,12 +64,14 @@ def _convert(space: Any) -> Space:
 def _observation_space(declared: Any, sample: Any) -> Space:
     """Several JaxMARL tasks declare shapes that they do not return, so the sample decides."""
     if isinstance(sample, dict):
-        parts = getattr(declared, "spaces", {})
+        parts = declared if isinstance(declared, dict) else getattr(declared, "spaces", {})
         spaces = [_observation_space(parts.get(key), part) for key, part in sample.items()]
         return Composite(tuple(spaces), tuple(sample))
-    space = None if declared is None else _convert(declared)
+    space = None if isinstance(declared, dict | None) else _convert(declared)
     if isinstance(sample, tuple | list) and space:
         return space
+    if isinstance(space, Box) and space.dtype == "uint8" != sample.dtype:
+        return Box(sample.shape)
     if isinstance(space, Box | MultiDiscrete) and space.shape == sample.shape:
         return space
     return space if isinstance(space, Discrete) and sample.size == 1 else Box(sample.shape)
@@ -75,27 +83,54 @@ class JaxMarlEnv(Env):
         self.is_smax = descends_from(env, "SMAX") or descends_from(env, "EnemySMAX")
         self.is_mpe = descends_from(env, "SimpleMPE")
         self.time_limit = getattr(env, "max_steps", None)
+        if self.time_limit is None and hasattr(env, "num_outer_steps"):  # STORM and the coin game
+            self.time_limit = env.num_inner_steps * env.num_outer_steps
         key = jax.eval_shape(jax.random.key, 0)
         sample, inner = jax.eval_shape(env.reset, key)
+        self.takes_dicts = self._is_by_agent(sample)
+        sample = jax.eval_shape(self._by_agent, sample)
         agents = []
         for agent in env.agents:
             actions = _convert(env.action_space(agent))
             if isinstance(actions, Composite):
                 raise TaskError(f"agent {agent!r}: actions must be Discrete, MultiDiscrete or Box")
             observed = _observation_space(env.observation_space(agent), sample[agent])
-            agents.append(AgentSpec(str(agent), observed, actions))
-        has_state = isinstance(sample, dict) and "world_state" in sample
+            agents.append(AgentSpec(str(agent), observed, actions, key=storable_key(agent)))
+        state_size = 0
+        # The method is optional, and some tasks inherit one that fails on their own state.
+        with contextlib.suppress(Exception):
+            size = math.prod(jax.eval_shape(self._world_state, sample, inner).shape)
+            state_size = size if "world_state" in sample or size <= MAX_STATE_SIZE else 0
         self.spec = TeamSpec(
             tuple(agents),
-            state_size=math.prod(sample["world_state"].shape) if has_state else 0,
+            state_size=state_size,
             # These two test their limit before they count the step.
             max_steps=int(env.max_steps) + 1 if self.is_smax or self.is_mpe else None,
         )
         self.find_masks = self._mask_method(inner)
         # A few tasks offer only `step`, which has already reset when it reports an end.
-        self.resets_itself = type(env).step_env.__qualname__ == "MultiAgentEnv.step_env"
+        self.resets_itself = getattr(env.step_env, "__qualname__", "") == "MultiAgentEnv.step_env"
         # Their reset often leaves Python numbers where their step puts arrays of another type.
         self.inner_types = jax.eval_shape(self._step, inner, blank_actions(self.spec), key)[1]
+
+    def _is_by_agent(self, values: Any) -> bool:
+        return isinstance(values, Mapping) and self.env.agents[0] in values
+
+    def _by_agent(self, values: Any) -> Any:
+        """STORM gives a tuple, or arrays with an agent axis, where other tasks give a dict."""
+        if self._is_by_agent(values):
+            return values
+        if isinstance(values, tuple | list):
+            return dict(zip(self.env.agents, values, strict=True))
+        agents = enumerate(self.env.agents)
+        return {agent: jax.tree.map(itemgetter(index), values) for index, agent in agents}
+
+    def _world_state(self, observations: Any, inner: Any) -> Array:
+        given = "world_state" in observations
+        state = observations["world_state"] if given else self.env.get_world_state(inner)
+        return jnp.concatenate(
+            [jnp.ravel(part) for part in jax.tree.leaves(state)], dtype="float32"
+        )
 
     def _mask_method(self, inner: Any) -> Any:
         for name in ("get_legal_moves", "get_avail_actions"):
@@ -112,7 +147,28 @@ class JaxMarlEnv(Env):
             agent: decode_action(self.spec, index, actions[index], jnp)
             for index, agent in enumerate(self.env.agents)
         }
-        return (self.env.step if self.resets_itself else self.env.step_env)(key, inner, by_agent)
+        step = self.env.step if self.resets_itself else self.env.step_env
+        given = by_agent if self.takes_dicts else jnp.stack(list(by_agent.values()))
+        observations, inner, rewards, dones, infos = step(key, inner, given)
+        return self._by_agent(observations), inner, self._by_agent(rewards), dones, infos
+
+    def _ends(self, dones: Any) -> tuple[Array, Array]:
+        """Whether the episode is over, and which agents are still playing."""
+        done = jnp.asarray(dones["__all__"], bool).reshape(())
+        return done, ~self._each(dict.fromkeys(self.env.agents, done) | dones, bool)
+
+    def _ends_without_limit(self, state: State, actions: Array, key: Array) -> tuple[Array, Array]:
+        """The same, had the step come one earlier. XLA keeps only what these flags depend on."""
+        inner = state.inner
+        names = getattr(inner, "_fields", None) or getattr(inner, "__dataclass_fields__", ())
+        name = next((name for name in _STEP_COUNTERS if name in names), None)
+        if name is None or self.is_mpe:
+            return jnp.zeros((), bool), jnp.ones(self.spec.n_agents, bool)
+        count = getattr(inner, name)
+        earlier = copy.replace(inner, **{name: count - 1})
+        done, alive = self._ends(self._step(earlier, actions, key)[3])
+        is_the_clock = jnp.all(count == state.steps)
+        return done & is_the_clock, alive | ~is_the_clock
 
     def _each(self, values: Any, dtype: Any) -> Array:
         return jnp.stack([jnp.asarray(values[a], dtype).reshape(()) for a in self.env.agents])
@@ -132,7 +188,7 @@ class JaxMarlEnv(Env):
             own = [encode_mask(spec, i, masks[agent], jnp) for i, agent in agents]
             mask = for_the_living(own, spec.action_slots)
         if spec.state_size:
-            state = observations["world_state"].ravel().astype(jnp.float32)
+            state = self._world_state(observations, inner)
         image = for_the_living(images, 0) if spec.image_shape else None
         observation = Observation(
             for_the_living(vectors, 0), mask, None if self.is_mpe else alive, state, image
@@ -144,24 +200,24 @@ class JaxMarlEnv(Env):
 
     def reset(self, key: Array) -> State:
         observations, inner = self.env.reset(key)
+        observations = self._by_agent(observations)
         return self._state(observations, inner, jnp.ones(self.spec.n_agents, bool), jnp.int32(0))
 
     def step(self, state: State, actions: Array, key: Array) -> tuple[State, Outcome]:
         observations, inner, rewards, dones, infos = self._step(state.inner, actions, key)
-        steps, done = state.steps + 1, jnp.asarray(dones["__all__"], bool).reshape(())
-        info = self._info(infos)
-        alive = ~self._each(dict.fromkeys(self.env.agents, done) | dones, bool)
+        steps, (done, alive), info = state.steps + 1, self._ends(dones), self._info(infos)
+        truncated = jnp.zeros((), bool)
         if self.is_smax:
             units = getattr(inner, "state", inner).unit_alive
             allies, enemies = (side.any() for side in jnp.split(units, [self.env.num_allies]))
             truncated = done & allies & enemies
             info["won"] = (allies & ~enemies).astype(jnp.float32)
-        else:
-            # JaxMARL has one flag for both kinds of end, so the step count tells them apart.
-            timed = self.time_limit is not None and not self.resets_itself
-            truncated = done & (steps >= self.time_limit) if timed else jnp.zeros((), bool)
+        elif self.time_limit is not None and not self.resets_itself:
+            # JaxMARL has one flag for both kinds of end. A true end would come at any time.
+            true_end, survivors = self._ends_without_limit(state, actions, key)
+            truncated = done & (steps >= self.time_limit) & ~true_end
             before = True if state.observation.alive is None else state.observation.alive
-            alive = jnp.where(truncated, before, alive)
+            alive = jnp.where(truncated, before & survivors, alive)
         outcome = Outcome(self._each(rewards, jnp.float32), done & ~truncated, truncated, info)
         return self._state(observations, inner, alive, steps), outcome
 

@@ -1,15 +1,22 @@
 """A pool of Python environments, wherever they run."""
 
+import logging
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from covey.envs.adapters.probing import faults
-from covey.envs.adapters.recipe import Recipe
+from covey.envs.adapters.recipe import UNCLEAR_ENDS, Recipe
 from covey.envs.base import EnvPool
 from covey.errors import TaskError
 from covey.types import Observation, Outcome
+
+
+@cache
+def _warn_once(task: str, message: str) -> None:
+    logging.getLogger("covey").warning("%s: %s", task, message)
 
 
 class PythonPool(EnvPool):
@@ -84,9 +91,16 @@ class PythonPool(EnvPool):
         picture: np.ndarray = self._groups.render()
         return picture
 
+    @property
+    def contradictions(self) -> list[str]:
+        """Where flags and agent lists have disagreed so far, without stopping play."""
+        return [UNCLEAR_ENDS[i] for i in np.flatnonzero(self._columns["unclear_ends"].any(axis=0))]
+
     def close(self) -> None:
         if not self._closed:
             self._closed = True
             self._groups.close()
+            for message in self.contradictions:
+                _warn_once(self.recipe.name, message)
             if self._stepped:
                 self._on_close(set(self.recipe.info_keys) - self._unseen_keys)

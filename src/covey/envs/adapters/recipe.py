@@ -9,6 +9,15 @@ from covey.encoding import action_shape
 from covey.envs.adapters.sources import Builder
 from covey.types import TeamSpec
 
+STILL_LISTED, NOT_FLAGGED = range(2)
+UNCLEAR_ENDS = (
+    "step() marks every agent terminated or truncated, but leaves them in `agents`, so "
+    "PettingZoo's own loop would go on; Covey ends the episode there",
+    "step() empties `agents`, but marks nobody terminated or truncated, so a time limit cannot be "
+    "told from a true end; Covey takes it for a true end",
+)
+"""Ends of episodes at which the flags and the agent list disagree."""
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -40,6 +49,7 @@ class Recipe:
             ("info", "f4", (len(self.info_keys),)),
             ("terminated", "?"),
             ("truncated", "?"),
+            ("unclear_ends", "?", (len(UNCLEAR_ENDS),)),
         ]
         if self.has_masks:
             fields.append(("action_mask", "?", slots))

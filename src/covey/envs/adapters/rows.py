@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from covey.encoding import encode_mask
+from covey.encoding import MASK_KEY, encode_mask
 from covey.envs.adapters.dialects import Dialect
 from covey.envs.adapters.recipe import Recipe
 from covey.errors import TaskError
 from covey.observations import direct_view, encode_observation
 from covey.spaces import Composite, Discrete
 
-MASK_KEY = "action_mask"
+BROKEN_STATE = "has a state() that fails"
 
 
 def fields(rows: np.ndarray, index: int) -> dict[str, np.ndarray]:
@@ -103,12 +103,12 @@ class RowWriter:
         try:
             state = flat_state(self.dialect.state())
             if state.size != self.spec.state_size:
-                raise TaskError(f"state() has {state.size} numbers, not {self.spec.state_size}")
-        except Exception:
+                raise ValueError(f"it has {state.size} numbers, not {self.spec.state_size}")
+        except Exception as error:
             # Many environments build the state from `agents`, which is empty by now.
             if ended and not getattr(self.dialect.env, "agents", True):
                 return
-            raise
+            raise TaskError(f"it {broken_state(error)}") from None
         self.row["state"][:] = state
 
     def rewards(self, rewards: Any) -> None:
@@ -155,6 +155,11 @@ class RowWriter:
             infos = each if isinstance(each, Collection) else ()
             values = [own.get(key) for own in infos if isinstance(own, dict | Mapping)]
         return [value for value in values if value is not None]
+
+
+def broken_state(error: Exception) -> str:
+    first_line = str(error).partition("\n")[0]
+    return f"{BROKEN_STATE} ({type(error).__name__}: {first_line})"
 
 
 def _reward(value: Any, owner: Any) -> float:

@@ -1,17 +1,19 @@
 """From a task's name, class or factory to something that builds copies of the environment."""
 
 import argparse
+import contextlib
 import copy
 import importlib
 import inspect
 import io
 import os
 import pkgutil
+import re
 import sys
+import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import partial
-from types import ModuleType
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 from covey.config.files import parse_value
@@ -20,6 +22,8 @@ from covey.envs.adapters.guard import Guard
 from covey.errors import SettingsError, unknown
 
 _CONFIG_NAMES = {"config", "configs", "env_config", "cfg", "args"}
+_REGISTRY_ID = re.compile(r"^(?!.*\.py$)([\w.-]+/[\w.-]+|[\w.-]+-v\d+)$")
+"""It has a namespace or a version, which no name in Python has."""
 _IN_EVERY_CONFIG = {
     "render_mode": "rgb_array",
     "render": False,
@@ -61,7 +65,9 @@ class Builder:
         except TypeError as error:
             for key in self.env_args:
                 if refuses(error, key) and not self.takes_config:
-                    raise unknown("task option", key, self.options) from None
+                    # Python knows the keywords of whatever a factory passes its own on to.
+                    nearest = re.findall(r"Did you mean '(\w+)'", str(error))
+                    raise unknown("task option", key, nearest or self.options) from None
             for required in [] if self.takes_config else _required(self.factory):
                 if required not in self.env_args:
                     raise SettingsError(f"the task option {required} is required") from None
@@ -124,6 +130,8 @@ def find_builder(source: Any, env_args: Mapping[str, Any]) -> Builder:
         return _from_gymnasium(*((module_name, attribute) if colon else ("", task_id)), options)
     if family == "python" and not attribute:
         raise SettingsError(f"{source} names no class; write python/<module>:<class or factory>")
+    if family == "pettingzoo" and _REGISTRY_ID.search(attribute or task_id):
+        return _from_pettingzoo(module_name if colon else "", attribute or task_id, options)
     module = _import(module_name)
     if not attribute:
         attribute = next((n for n in ("parallel_env", "env") if hasattr(module, n)), "")
@@ -150,7 +158,7 @@ def _from_callable(factory: Any, options: dict[str, Any], module: Any = None) ->
             "builds it, since training needs several copies"
         )
     takers = factory, getattr(module, "raw_env", None)
-    package = module.__name__.partition(".")[0] if module else ""
+    package = getattr(module, "__name__", "").partition(".")[0]
     one_config = takes_config(factory, options)
     return Builder(
         factory, _like_defaults(options, *takers), option_names(*takers), one_config, package
@@ -184,6 +192,41 @@ def _from_gymnasium(module_name: str, env_id: str, options: dict[str, Any]) -> B
     return Builder(factory, _like_defaults(options, creator), known, package=package)
 
 
+def _from_pettingzoo(module_name: str, env_id: str, options: dict[str, Any]) -> Builder:
+    pettingzoo = _import("pettingzoo")
+    if not hasattr(pettingzoo, "parallel_registry"):
+        raise SettingsError(
+            f"{env_id} is an id in PettingZoo's registry, which pettingzoo "
+            f"{pettingzoo.__version__} does not have; install 1.28 or newer (on Python 3.14 if "
+            "yours has no build of it), or name the module, as in pettingzoo/package.my_env_v0"
+        )
+    from pettingzoo.env_registry.exceptions import PettingZooRegistryError
+
+    if module_name or env_id.startswith(("mpe/", "mpe2/")):
+        _import(module_name or "mpe2")  # which registers its ids
+    for kind in ("parallel", "aec"):
+        with contextlib.suppress(PettingZooRegistryError):
+            spec = pettingzoo.spec(kind, env_id)
+            break
+    else:
+        raise unknown(
+            "PettingZoo id", env_id, pettingzoo.aec_registry | pettingzoo.parallel_registry
+        )
+    creator = spec.entry_point
+    if isinstance(creator, str):
+        home = _import(creator.partition(":")[0])
+        creator = getattr(home, creator.partition(":")[2], None)
+    else:  # the module that offers a factory knows its options
+        modules = [m for m in sys.modules.copy().values() if inspect.ismodule(m)]
+        home = next((m for m in modules if vars(m).get("parallel_env", m) is creator), None)
+    # As with Gymnasium, the spec travels to workers.
+    return replace(
+        _from_callable(creator, options, home),
+        factory=partial(pettingzoo.make, kind, spec),
+        takes_config=False,
+    )
+
+
 def _from_jaxmarl(env_id: str, options: dict[str, Any]) -> Builder:
     from unittest import mock
 
@@ -194,6 +237,11 @@ def _from_jaxmarl(env_id: str, options: dict[str, Any]) -> Builder:
     if env_id not in jaxmarl.registered_envs:
         raise unknown("JaxMARL id", env_id, jaxmarl.registered_envs)
     known: tuple[str, ...] = ()
+    if env_id == "LearnedPolicyEnemySMAX" and not options.keys() >= {"policy", "params"}:
+        raise SettingsError(
+            f"{env_id} needs the enemy's network: from Python, pass `policy` and `params` in "
+            "env_args, or use HeuristicEnemySMAX"
+        )
     if "SMAX" in env_id:
         smax = _import("jaxmarl.environments.smax.smax_env")
         known, options = (*option_names(smax.SMAX), "map_name"), _like_defaults(options, smax.SMAX)
@@ -203,24 +251,38 @@ def _from_jaxmarl(env_id: str, options: dict[str, Any]) -> Builder:
             if clash := options.keys() & {"scenario", "num_allies", "num_enemies"}:
                 raise SettingsError(f"map_name cannot be combined with {min(clash)}")
             options["scenario"] = smax.map_name_to_scenario(map_name)
+    if env_id == "overcooked" and isinstance(layout := options.get("layout"), str):
+        layouts = _import("jaxmarl.environments.overcooked").overcooked_layouts
+        if layout not in layouts:
+            raise unknown("Overcooked layout", layout, layouts)
+        options["layout"] = layouts[layout]
     return Builder(partial(jaxmarl.make, env_id), options, known)
 
 
-def _import(name: str) -> ModuleType:
+def _import(name: str) -> Any:
+    """The module `package.name`, or whatever else `from package import name` finds."""
     if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
         raise SettingsError(f"{name!r} is not a module's name; for envs/my_env.py, use envs.my_env")
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     importlib.invalidate_caches()
-    with Guard(None, lambda: f"importing {name}"):
+    with Guard(None, lambda: f"importing {name}"), warnings.catch_warnings():
+        # PettingZoo's advice to use its registry is for whoever writes the import.
+        warnings.filterwarnings("ignore", "The old environment creation API", DeprecationWarning)
         try:
             return importlib.import_module(name)
         except ModuleNotFoundError as error:
             missing = error.name or ""
             if not f"{name}.".startswith(f"{missing}."):
                 raise
-    parent = missing.rpartition(".")[0]
+        if parent := missing.rpartition(".")[0]:
+            with contextlib.suppress(AttributeError):
+                attributes = name.removeprefix(f"{parent}.").split(".")
+                return reduce(getattr, attributes, sys.modules[parent])
     if parent:
         siblings = pkgutil.iter_modules(getattr(sys.modules[parent], "__path__", []), f"{parent}.")
-        raise unknown("module", missing, [sibling.name for sibling in siblings])
+        inside = [
+            f"{parent}.{n}" for n, v in vars(sys.modules[parent]).items() if inspect.ismodule(v)
+        ]
+        raise unknown("module", missing, [*(sibling.name for sibling in siblings), *inside])
     raise SettingsError(f"the module {missing!r} is neither installed nor in the current folder")

@@ -1,19 +1,21 @@
 """Learn a Python environment's spec from one copy of it."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from covey.encoding import MASK_KEY, storable_key, undeclared_parts
 from covey.envs.adapters import JOINED_INSTEAD
 from covey.envs.adapters.dialects import Dialect, Gymnasium, XuanCe, speak
 from covey.envs.adapters.group import GlobalGenerators, callers_generators_kept
 from covey.envs.adapters.recipe import Recipe
-from covey.envs.adapters.rows import MASK_KEY, flat_state
+from covey.envs.adapters.rows import BROKEN_STATE, broken_state, flat_state
 from covey.envs.adapters.sources import Builder
 from covey.errors import TaskError
-from covey.spaces import Composite, Space, from_gymnasium
+from covey.spaces import Composite, Space, from_gymnasium, leaves
 from covey.types import AgentSpec, TeamSpec
 
 MAX_STATE_SIZE = 8192
@@ -28,10 +30,12 @@ def survey(
     """The recipe for `env`, which this closes, and what to tell the user about it."""
     with contextlib.closing(speak(env)) as dialect, callers_generators_kept():
         GlobalGenerators(0).install()
+        observations, _ = dialect.reset(0)  # first, since some spaces are made by it
         agents = tuple(_agent_spec(dialect, agent) for agent in dialect.agents)
-        observations, _ = dialect.reset(0)
         state_size, lack = _state_size(dialect, observations)
     spec = TeamSpec(agents, state_size, dialect.team_reward, dialect.max_steps)
+    if len(set(spec.names)) < spec.n_agents:
+        raise TaskError(f"its agents must differ, also as text, but they are {dialect.agents}")
     plain = builder.package in PLAIN_PACKAGES
     in_constructor = builder.takes_config or isinstance(dialect, XuanCe) or not dialect.takes_seed
     recipe = Recipe(
@@ -47,7 +51,24 @@ def survey(
         # lbforaging keeps players off the cells where the last episode left them.
         rebuilds=in_constructor or dialect.package == "lbforaging",
     )
-    return recipe, [f"{name} {lack}, {JOINED_INSTEAD}"] * bool(lack)
+    notices = [f"{name} {lack}, {JOINED_INSTEAD}"] * bool(lack)
+    for key, agent in zip(dialect.agents, agents, strict=True):
+        if unread := undeclared_parts(agent.observation_space, observations.get(key)):
+            notices.append(
+                f"{name}: the observation{unread[0]} of {key!r} is not in its space, so training "
+                "does not read it, and a deployed agent refuses it"
+            )
+    return recipe, notices
+
+
+def without_broken_state(recipe: Recipe, notices: Iterable[str]) -> tuple[Recipe, str] | None:
+    """If a trial episode's notices show that state() fails midway, a recipe that leaves it out."""
+    for notice in notices if recipe.spec.state_size else ():
+        if BROKEN_STATE in notice:
+            lack = notice[notice.index(BROKEN_STATE) :]
+            stateless = replace(recipe, spec=replace(recipe.spec, state_size=0))
+            return stateless, f"{recipe.name} {lack}, {JOINED_INSTEAD}"
+    return None
 
 
 def _agent_spec(dialect: Dialect, agent: Any) -> AgentSpec:
@@ -57,7 +78,11 @@ def _agent_spec(dialect: Dialect, agent: Any) -> AgentSpec:
         raise TaskError(f"agent {agent!r}: {error}") from None
     if isinstance(actions, Composite):
         raise TaskError(f"agent {agent!r}: actions must be Discrete, MultiDiscrete or Box")
-    return AgentSpec(str(agent), _without_mask(observed), actions, dialect.group(agent))
+    for path, _ in leaves(observed):
+        if not all(isinstance(key, str | int) for key in path):
+            raise TaskError(f"agent {agent!r}: an observation's keys must be text or whole numbers")
+    group = dialect.group(agent)
+    return AgentSpec(str(agent), _without_mask(observed), actions, group, storable_key(agent))
 
 
 def _without_mask(space: Space) -> Space:
@@ -73,6 +98,8 @@ def _state_size(dialect: Dialect, observations: Mapping[Any, Any]) -> tuple[int,
         state = dialect.state()
     except NotImplementedError:
         state = None
+    except Exception as error:  # the method is optional, and PettingZoo's tests never call it
+        return 0, broken_state(error)
     if state is None:
         return 0, "has no state()"
     try:

@@ -1,0 +1,141 @@
+"""Whatever passes PettingZoo's API tests either runs rightly, or is refused with the reason."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from generated_envs import Generated, InTurns
+from gymnasium import spaces
+from pettingzoo.test import parallel_api_test
+from random_policies import save_random_policy
+
+import covey
+from covey.envs.adapters import adapt
+from covey.envs.adapters.probing import random_actions
+from covey.errors import TaskError
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pettingzoo")
+
+
+def as_action(space, row):
+    if isinstance(space, spaces.Discrete):
+        return int(row) + int(space.start)
+    own = row[: int(np.prod(space.shape))].reshape(space.shape)
+    if not isinstance(space, spaces.Box):
+        return (own + getattr(space, "start", 0)).astype(space.dtype)
+    own = np.clip(own.astype(float), space.low, space.high)
+    return np.array(own if space.dtype.kind == "f" else np.rint(own), space.dtype)
+
+
+def play_beside_a_plain_loop(source, kind, workers=0):
+    task, rng = adapt(source, {"kind": kind}, name="made", env_workers=0), np.random.default_rng(0)
+    assert not [notice for notice in task.notices if "trial episode" in notice]
+    task.env_workers, plain = (
+        workers,
+        Generated(kind) if source is Generated else source(kind).world,
+    )
+    agents = plain.possible_agents
+    with task.open(1) as pool:
+        for seed in range(3):
+            seen, (observations, _) = pool.reset([seed]), plain.reset(seed=seed)
+            returns, expected, ended = np.zeros(len(agents)), Counter(), False
+            while plain.agents:
+                assert not ended
+                assert seen.alive[0].tolist() == [agent in plain.agents for agent in agents]
+                for agent in plain.agents:
+                    own = observations[agent]
+                    own = own["observation"] if plain.masks_in == "observation" else own
+                    flat = spaces.flatten(plain.seen[agent], own)
+                    row = seen.vector[0, agents.index(agent), : len(flat)]
+                    if "MultiBinary" not in str(plain.seen[agent]):  # whose bits become one-hot
+                        np.testing.assert_allclose(row, flat, rtol=1e-6)
+                actions = random_actions(task.spec, seen, rng)
+                if task.spec.action_kind == "box":
+                    actions *= 3  # many of them beyond the bounds
+                seen, outcome = pool.step(actions)
+                acting = {a: actions[0, agents.index(a)] for a in plain.agents}
+                observations, rewards, terminated, _, _ = plain.step(
+                    {a: as_action(plain.action_space(a), row) for a, row in acting.items()}
+                )
+                returns += outcome.rewards[0]
+                expected.update({agent: float(reward) for agent, reward in rewards.items()})
+                ended = outcome.terminated[0] or outcome.truncated[0]
+            assert outcome.terminated[0] == all(terminated[agent] for agent in acting)
+            assert outcome.truncated[0] != outcome.terminated[0]
+            np.testing.assert_allclose(returns, [expected[a] for a in agents], 1e-5, 1e-5)
+        assert not pool.contradictions
+
+
+@pytest.mark.parametrize("kind", range(90))
+def test_a_parallel_environment(kind):
+    parallel_api_test(Generated(kind), num_cycles=10)
+    play_beside_a_plain_loop(Generated, kind)
+
+
+@pytest.mark.parametrize("kind", range(100, 130))
+def test_an_environment_in_turns(kind):
+    env, ends = InTurns(kind), 0
+    env.reset(seed=0)
+    for agent in env.agent_iter():
+        observation, _, terminated, truncated, info = env.last()
+        mask = (observation if env.world.masks_in == "observation" else info).get("action_mask")
+        ends += terminated or truncated
+        env.step(None if terminated or truncated else env.action_space(agent).sample(mask))
+    assert ends
+    play_beside_a_plain_loop(InTurns, kind)
+
+
+def test_in_a_worker():
+    play_beside_a_plain_loop(Generated, 1, workers=1)
+
+
+def plays_a_plain_loop(team, env):
+    observations, infos = env.reset(seed=0)
+    team.reset(0)
+    while env.agents:  # the environment asserts that the actions are its own, and legal
+        masks = {agent: infos[agent].get("action_mask") for agent in env.agents}
+        actions = team.act({agent: observations[agent] for agent in env.agents}, masks)
+        observations, *_, infos = env.step(actions)
+
+
+@pytest.mark.parametrize("kind", range(90))
+def test_random_agents(kind):
+    env = Generated(kind)
+    seats = {agent: covey.RandomAgent(env.action_space(agent)) for agent in env.possible_agents}
+    plays_a_plain_loop(covey.Team(seats), env)
+
+
+@pytest.mark.parametrize("kind", range(9))
+def test_a_loaded_team(kind, tmp_path):
+    spec = adapt(Generated, {"kind": kind}, name="made", env_workers=0).spec
+    team = covey.load_policy(save_random_policy(tmp_path / "policy.npz", spec))
+    plays_a_plain_loop(team, Generated(kind))
+
+
+def changed(**attributes):
+    def build():
+        env = Generated(0)
+        env.possible_agents, env.masks_in = attributes.pop("agents", ["a", "b"]), None
+        for name in ("seen", "shown", "does"):
+            own = attributes.get(name.replace("shown", "seen"), [spaces.Discrete(2)] * 2)
+            setattr(env, name, dict(zip(env.possible_agents, own, strict=True)))
+        return env
+
+    return build
+
+
+@pytest.mark.parametrize(
+    ("attributes", "reason"),
+    [
+        ({"seen": [spaces.Text(3)] * 2}, "Text.* is not supported"),
+        ({"seen": [spaces.Sequence(spaces.Discrete(2))] * 2}, "Sequence.* is not supported"),
+        ({"seen": [spaces.Dict({(0, 1): spaces.Discrete(2)})] * 2}, "keys must be text"),
+        ({"does": [spaces.Discrete(2), spaces.Box(0, 1)]}, "must be all Discrete"),
+        ({"does": [spaces.Tuple([spaces.Discrete(2)])] * 2}, "actions must be Discrete"),
+        ({"agents": [1, "1"]}, "must differ, also as text"),
+    ],
+)
+def test_the_rest_is_refused_at_once(attributes, reason):
+    parallel_api_test(changed(**attributes)(), num_cycles=10)
+    with pytest.raises(TaskError, match=reason):
+        adapt(changed(**attributes), {}, name="made", env_workers=0)
