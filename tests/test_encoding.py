@@ -68,7 +68,6 @@ def test_actions_and_masks_come_back(actions):
         if not isinstance(space, spaces.Box):
             size = sum(choice.n for choice in choices(spec.agents[index].action_space))
             mask = np.random.default_rng(size).integers(2, size=size)
-            mask[np.cumsum([c.n for c in choices(spec.agents[index].action_space)]) - 1] = 1
             padded = encoding.encode_mask(spec, index, mask)
             assert not (padded & ~spec.action_slots[index]).any()
             np.testing.assert_array_equal(encoding.decode_mask(spec, index, padded), mask)

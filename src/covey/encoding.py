@@ -24,9 +24,13 @@ def own_key(agent: AgentSpec) -> Any:
     return agent.name if agent.key is None else agent.key
 
 
+def _is_nested(mask: Any) -> bool:
+    several = isinstance(mask, tuple | list) or getattr(mask, "dtype", None) == np.dtype(object)
+    return several and not all(map(np.isscalar, mask))
+
+
 def _flat_mask(mask: Any, xp: Any) -> Array:
-    nested = isinstance(mask, tuple | list) or getattr(mask, "dtype", None) == np.dtype(object)
-    if nested and not all(map(np.isscalar, mask)):
+    if _is_nested(mask):
         return xp.concatenate([_flat_mask(part, xp) for part in mask])
     return xp.asarray(mask).ravel()
 
@@ -53,7 +57,7 @@ def encode_mask(spec: TeamSpec, index: int, mask: Any, xp: Any = np) -> Array:
     # Real slots come first in reading order, and the slots of padded parts stay open.
     place = np.minimum(np.cumsum(slots) - 1, size).reshape(slots.shape)
     legal = xp.append(flat != 0, True)[place] & slots
-    if parts > 1:  # as in Gymnasium, a part with no choice takes its first value
+    if parts > 1 and _is_nested(mask):  # in Gymnasium's form, a part with no choice takes its start
         idle = ~legal.any(-1, keepdims=True) & (flat != 0).any()
         legal = legal | (idle & (np.arange(slots.shape[-1]) == 0))
     return legal
