@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from covey.networks.convolution import convolve
 from covey.types import Array
 
 
@@ -111,8 +112,5 @@ class ImageEncoder(eqx.Module):
         if images.dtype == jnp.uint8:
             maps = maps / 255
         for kernel, bias, stride in zip(self.kernels, self.biases, self.strides, strict=True):
-            maps = jax.lax.conv_general_dilated(
-                maps, kernel, stride, "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
-            )
-            maps = jax.nn.relu(maps + bias)
+            maps = relu(convolve(maps, kernel, stride) + bias)
         return jax.nn.relu(self.output(maps.reshape(*images.shape[:-3], -1)))
