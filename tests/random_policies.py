@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from covey.config.resolve import resolve
-from covey.maths.statistics import Moments
+from covey.maths.scaling import Scaling
 from covey.policies.design import Design
 from covey.policies.policy import Policy
 from covey.runs.policy_file import Origin, save_policy
@@ -15,7 +15,7 @@ from covey.types import AgentSpec, TeamSpec
 
 
 def team(observations, actions, names=("left", "right")):
-    return TeamSpec(tuple(map(AgentSpec, names, observations, actions)))
+    return TeamSpec(tuple(map(AgentSpec, names, observations, actions, strict=False)))
 
 
 VECTORS = Box((7,), -2, 2), Box((2, 2), -2, 2)
@@ -50,11 +50,15 @@ def save_random_policy(path, spec, algo="iac", task="mpe/simple_spread_v3", **se
         spread = 0.3 if leaf.size < 300 else 0.03
         return (leaf + rng.normal(0, spread, leaf.shape)).astype(np.float32)
 
-    moments = rng.uniform(0.5, 2, (3, spec.n_agents, spec.vector_size)).astype(np.float32)
+    def fitted(scaling, size):
+        centre, scale = size * rng.uniform(0.5, 2, (2, *scaling.scale.shape)).astype(np.float32)
+        return Scaling(centre, scale, np.full_like(scale, 10))
+
     policy = replace(
         policy,
         weights=jax.tree.map(shaken, policy.weights),
-        scaling=policy.scaling and Moments(*moments),
+        scaling=policy.scaling and fitted(policy.scaling, 1),
+        image_scaling=policy.image_scaling and fitted(policy.image_scaling, 50),
         epsilon=np.float32(0.3),
         progress=np.float32(0.7),
     )

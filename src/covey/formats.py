@@ -2,7 +2,7 @@
 
 from covey.errors import RunError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class NewerFormatError(RunError):

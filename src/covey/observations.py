@@ -1,4 +1,4 @@
-"""Between one agent's observation as its environment writes them, and its row of the team's arrays."""
+"""Between an agent's observation as its environment writes it, and its row of the arrays."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -29,6 +29,8 @@ def encode_observation(
             if xp is np and leaf.dtype == "uint8" != value.dtype and not _fits_bytes(value):
                 raise ValueError(f"{_describe(path)} must hold whole numbers from 0 to 255")
             images.append(_as_image(spec, leaf, value, xp))
+        elif leaf.origin:
+            pieces.append(value.reshape(-1) - np.array(leaf.origin))
         else:
             pieces.append(value.reshape(-1))
     pieces.append(xp.zeros(spec.vector_size - agent.vector_size, np.float32))
@@ -63,31 +65,44 @@ def _look_up(observation: Any, path: tuple[str | int, ...], leaf: ActionSpace, x
     return value
 
 
+def _block_means(array: Array, block: int, xp: Any) -> Array:
+    """Along the first axis. The last block may be short."""
+    whole = len(array) // block * block
+    means = [array[:whole].reshape(-1, block, *array.shape[1:]).sum(1, np.float32) / block]
+    if whole < len(array):
+        means.append(array[whole:].mean(0, np.float32)[None])
+    return xp.concatenate(means)
+
+
 def _as_image(spec: TeamSpec, leaf: Box, value: Array, xp: Any) -> Array:
     assert spec.image_shape is not None
-    image = xp.moveaxis(value, 0, 2) if leaf.channels_first else value.reshape(leaf.image_shape)
-    if leaf.dtype == "uint8" and spec.image_dtype != "uint8":
-        image = image / 255
+    image = value[..., None] if value.ndim == 2 else value
+    if leaf.axes == "channels_first" and value.ndim == 3:
+        image = xp.moveaxis(image, 0, 2)
+    if leaf.shrink > 1:
+        rows = _block_means(image, leaf.shrink, xp).swapaxes(0, 1)
+        image = _block_means(rows, leaf.shrink, xp).swapaxes(0, 1)
+        image = xp.round(image) if spec.image_dtype == "uint8" else image
+    image = image.astype(spec.image_dtype, copy=False)
     margins = [(0, spec.image_shape[axis] - image.shape[axis]) for axis in (0, 1)]
-    return xp.pad(image.astype(spec.image_dtype, copy=False), [*margins, (0, 0)])
+    return xp.pad(image, [*margins, (0, 0)]) if margins != [(0, 0)] * 2 else image
 
 
-def decode_observation(spec: TeamSpec, index: int, vector: Array, image: Array | None) -> Any:
-    """The inverse of `encode_observation`."""
-    used_numbers = used_channels = 0
+def decode_observation(
+    spec: TeamSpec, index: int, vector: Array, image: Array | None, xp: Any = np
+) -> Any:
+    """The inverse of `encode_observation`, for a spec that scales no image down."""
+    used_numbers = 0
+    channels = (place for owner, _, place in spec.image_channels() if owner == index)
 
-    def take(count: int) -> np.ndarray:
+    def take(count: int) -> Array:
         nonlocal used_numbers
         used_numbers += count
-        return np.asarray(vector[used_numbers - count : used_numbers])
+        return xp.asarray(vector[used_numbers - count : used_numbers])
 
-    def take_image(leaf: Box, height: int, width: int, channels: int) -> np.ndarray:
-        nonlocal used_channels
-        used_channels += channels
-        own = np.asarray(image)[:height, :width, used_channels - channels : used_channels]
-        if leaf.dtype == "uint8" and spec.image_dtype != "uint8":
-            own = np.rint(own * 255)
-        return np.moveaxis(own, 2, 0) if leaf.channels_first else own
+    def take_image(leaf: Box, height: int, width: int, _: int) -> Array:
+        own = xp.asarray(image)[:height, :width, next(channels)]
+        return xp.moveaxis(own, 2, 0) if leaf.axes == "channels_first" else own
 
     def decode(space: Space) -> Any:
         if isinstance(space, Composite):
@@ -95,9 +110,14 @@ def decode_observation(spec: TeamSpec, index: int, vector: Array, image: Array |
             return tuple(parts) if space.keys is None else dict(zip(space.keys, parts, strict=True))
         if isinstance(space, Box):
             value = take_image(space, *space.image_shape) if space.image_shape else take(space.size)
-            return value.reshape(space.shape).astype(space.dtype)
-        chosen = [int(take(choice.n).argmax()) + choice.start for choice in choices(space)]
-        return chosen[0] if isinstance(space, Discrete) else np.reshape(chosen, space.shape)
+            value = value + np.array(space.origin) if space.origin else value
+            return value.reshape(space.shape).astype(space.dtype if xp is np else value.dtype)
+        chosen = xp.stack([take(choice.n).argmax() + choice.start for choice in choices(space)])
+        if xp is not np:
+            return chosen.reshape(() if isinstance(space, Discrete) else space.shape)
+        if isinstance(space, Discrete):
+            return chosen.item()
+        return chosen.reshape(space.shape).astype(space.dtype)
 
     return decode(spec.agents[index].observation_space)
 
@@ -105,11 +125,13 @@ def decode_observation(spec: TeamSpec, index: int, vector: Array, image: Array |
 def direct_view(spec: TeamSpec, index: int, row: dict[str, np.ndarray]) -> np.ndarray | None:
     """Where in a pool's row a plain Box observation can be copied as it is."""
     space = spec.agents[index].observation_space
-    if not isinstance(space, Box):
+    if not isinstance(space, Box) or space.origin or space.shrink > 1:
         return None
     if not space.image_shape:
         return row["vector"][index, : space.size].reshape(space.shape)
     if (space.image_shape, space.dtype) != (spec.image_shape, spec.image_dtype):
         return None
     image = row["image"][index]
-    return np.moveaxis(image, 2, 0) if space.channels_first else image.reshape(space.shape)
+    return (np.moveaxis(image, 2, 0) if space.axes == "channels_first" else image).reshape(
+        space.shape
+    )

@@ -1,8 +1,9 @@
 """Observation and action spaces as plain values, which can be hashed and stored with a policy."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +12,9 @@ from covey.errors import TaskError
 
 NO_BOUND = 1e18  # some write "none" as the largest float
 SMALLEST_IMAGE_SIDE = 8
+MOST_CHANNELS = 32
+"""Two axes that are longer than this are taken for a height and a width."""
+Layout = Literal["channels_last", "channels_first", "flat"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,12 @@ class Box:
     low: float | tuple[float, ...] = -math.inf
     high: float | tuple[float, ...] = math.inf
     dtype: str = "float32"
+    layout: Layout | None = None
+    """How an observation of two or three axes is read. With None, its shape decides."""
+    shrink: int = 1
+    """An image's blocks of this many pixels a side are averaged into one."""
+    origin: float | tuple[float, ...] = 0.0
+    """Taken off an observation before it is rounded to float32, which would lose its changes."""
     kind: Literal["box"] = "box"
 
     @property
@@ -28,19 +38,32 @@ class Box:
         return math.prod(self.shape)
 
     @property
-    def channels_first(self) -> bool:
-        return len(self.shape) == 3 and self.shape[0] < min(self.shape[1:])
+    def axes(self) -> Layout:
+        """`layout`, or else what the shape and bounds suggest. The dtype has no say."""
+        if len(self.shape) not in (2, 3):
+            return "flat"
+        if self.layout:
+            return self.layout
+        if len(self.shape) == 2:
+            # A table's columns have their own units, so it must look like a picture to be one.
+            alike = np.isscalar(self.low) and np.isscalar(self.high) and self.bounded.all()
+            smallest = SMALLEST_IMAGE_SIDE if (self.low, self.high) == (0, 255) else 64
+            return "channels_last" if alike and min(self.shape) >= smallest else "flat"
+        first, middle, last = self.shape
+        if min(middle, max(first, last)) < SMALLEST_IMAGE_SIDE:
+            return "flat"
+        is_no_height = first < 4 or middle == last or min(middle, last) > MOST_CHANNELS
+        return "channels_first" if first < min(middle, last) and is_no_height else "channels_last"
 
-    @property
-    def image_shape(self) -> tuple[int, ...] | None:
-        """Height, width and channels if this is an image, otherwise None."""
-        if len(self.shape) == 3:
-            shape = (*self.shape[1:], self.shape[0]) if self.channels_first else self.shape
-        elif len(self.shape) == 2 and self.dtype == "uint8":
-            shape = (*self.shape, 1)
-        else:
+    @cached_property
+    def image_shape(self) -> tuple[int, int, int] | None:
+        """Height, width and channels, once scaled down, if this is an image. Otherwise None."""
+        if self.axes == "flat":
             return None
-        return shape if min(shape[:2]) >= SMALLEST_IMAGE_SIDE else None
+        shape = (*self.shape, 1)[:3]
+        if self.axes == "channels_first" and len(self.shape) == 3:
+            shape = (*shape[1:], shape[0])
+        return -(-shape[0] // self.shrink), -(-shape[1] // self.shrink), shape[2]
 
     @property
     def bounded(self) -> np.ndarray:
@@ -97,6 +120,26 @@ def leaves(
             yield from leaves(part, (*path, key))
     else:
         yield path, space
+
+
+def map_boxes(change: Callable[[Box], Box], space: Space) -> Space:
+    if isinstance(space, Composite):
+        return replace(space, parts=tuple(map_boxes(change, part) for part in space.parts))
+    return change(space) if isinstance(space, Box) else space
+
+
+def read_like(space: Space, trained: Space) -> Space:
+    """`space`, with each Box read as the one in its place in `trained` was."""
+    others = (leaf for _, leaf in leaves(trained) if isinstance(leaf, Box))
+
+    def adopt(box: Box) -> Box:
+        old = next(others, None)
+        if old is None or old.shape != box.shape:
+            return box
+        layout = box.layout if box.axes == old.axes else old.axes
+        return replace(box, layout=layout, shrink=old.shrink, origin=old.origin)
+
+    return map_boxes(adopt, space)
 
 
 def choices(space: Discrete | MultiDiscrete) -> tuple[Discrete, ...]:

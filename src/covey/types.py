@@ -5,6 +5,7 @@ a leading axis to each shape given here.
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -93,6 +94,16 @@ class TeamSpec:
             return None
         height, width, _ = np.concatenate(shapes).max(axis=0).tolist()
         return height, width, max(int(own[:, 2].sum()) for own in shapes)
+
+    def image_channels(self) -> Iterator[tuple[int, Box, slice]]:
+        """Each image, with its agent's index and its place among that agent's channels."""
+        for index, agent in enumerate(self.agents):
+            start = 0
+            for image in agent.images:
+                assert image.image_shape is not None
+                end = start + image.image_shape[2]
+                yield index, image, slice(start, end)
+                start = end
 
     @cached_property
     def image_dtype(self) -> str:

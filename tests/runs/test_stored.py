@@ -41,6 +41,10 @@ def test_a_stored_run_is_evaluated_and_resumed_with_all_it_held(folder, kind, tm
     covey.resume(run, running_steps=int(rows["step"][-1]))
     kept = {array.tobytes() for array in last_state(run).values()}
     held = [name for name in state if name != "rows" and ".cursor." not in name]
+    for name in [name for name in held if name.endswith("scaling.variance")]:
+        # Format 1 kept moments, and divided by this. Only the count, which moved them, is gone.
+        state[name] = np.sqrt(state[name] + np.float32(0.1))
+        held.remove(name.replace("variance", "count"))
     assert not [name for name in held if state[name].tobytes() not in kept]
     result = covey.resume(run, running_steps=settings["running_steps"])
     assert result.steps >= settings["running_steps"]

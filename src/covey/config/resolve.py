@@ -1,5 +1,6 @@
 """From what the user gave to complete, checked settings."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -75,12 +76,12 @@ def resolve(*layers: Mapping[str, Any], tuned: bool = True) -> Resolved:
     settings = _fit_preset(settings, base, given)
     settings = _complete(settings)
     _refuse_unsound(settings)
+    if tuned and settings.uses_replay:  # a stored run must still open, to be extended
+        _require_an_update(settings)
     idle = [name for name in given if not settings.applies(name)]
     notices = [f"{name} {NO_EFFECT} {scope(name).needs}" for name in idle]
     if settings.importance_sampling and base.get("td_lambda") and "td_lambda" not in given:
         notices.append("importance_sampling needs one-step targets, so td_lambda is 0")
-    if settings.uses_replay and settings.start_training >= settings.running_steps:
-        notices.append("start_training is not below running_steps, so nothing will be learned")
     return Resolved(settings, tuple(notices))
 
 
@@ -94,12 +95,13 @@ def _refuse_other_algorithms_settings(settings: Settings, given: Mapping[str, An
 
 def _fit_preset(settings: Settings, base: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
     """Move what the user left open out of the way of what they chose."""
+    steps = settings.running_steps
     fitted: dict[str, Any] = {"n_minibatch": min(settings.n_minibatch, settings.parallels)}
     if settings.importance_sampling:
         fitted |= {"replay": True, "td_lambda": 0.0}
     if "decay_step_greedy" in base:
         share = base["decay_step_greedy"] / base["running_steps"]
-        fitted["decay_step_greedy"] = max(round(share * settings.running_steps), 1)
+        fitted["decay_step_greedy"] = max(round(share * steps), 1)
     if settings.sequence_length == 1 and settings.uses_replay:
         fitted["td_lambda"] = 0.0
     if base.get("td_lambda"):  # its batch_size counts whole sequences, with or without lambda
@@ -109,9 +111,11 @@ def _fit_preset(settings: Settings, base: Mapping[str, Any], given: Mapping[str,
         fitted["learning_rate_critic"] = float(f"{ratio * settings.learning_rate:.6g}")
     fitted["start_greedy"] = max(settings.start_greedy, settings.end_greedy)
     fitted["end_greedy"] = min(settings.start_greedy, settings.end_greedy)
-    fillable = 2 * settings.running_steps  # a step takes at most two slots
-    fitted["buffer_size"] = max(min(settings.buffer_size, fillable), 4 * _smallest_buffer(settings))
-    fitted["start_training"] = min(settings.start_training, settings.running_steps // 10)
+    fitted["start_training"] = min(settings.start_training, steps // 10)
+    start = settings.start_training if "start_training" in given else fitted["start_training"]
+    fitted["training_frequency"] = max(min(settings.training_frequency, steps - start), 1)
+    if settings.buffer_size:
+        fitted["buffer_size"] = max(settings.buffer_size, 4 * _smallest_buffer(_complete(settings)))
     return settings.model_copy(update={k: v for k, v in fitted.items() if k not in given})
 
 
@@ -120,9 +124,7 @@ def _long_sequence(settings: Settings) -> int:
 
 
 def _smallest_buffer(settings: Settings) -> int:
-    horizon = settings.horizon_size
-    rollouts = -(-(settings.sequence_length or _long_sequence(settings)) // horizon) + 1
-    return settings.parallels * horizon * rollouts
+    return settings.parallels * settings.horizon_size * settings.fewest_rollouts_kept
 
 
 def _complete(settings: Settings) -> Settings:
@@ -170,12 +172,31 @@ def _refuse_unsound(settings: Settings) -> None:
         ),
         f"buffer_size={settings.buffer_size} is too small for parallels={settings.parallels} and "
         f"horizon_size={settings.horizon_size}; the least is {_smallest_buffer(settings)}": (
-            replay and settings.buffer_size < _smallest_buffer(settings)
+            replay and (settings.buffer_size or math.inf) < _smallest_buffer(settings)
         ),
     }
     for reason, applies in refusals.items():
         if applies:
             raise SettingsError(reason)
+
+
+def _require_an_update(settings: Settings) -> None:
+    steps, start, every = (
+        settings.running_steps,
+        settings.start_training,
+        settings.training_frequency,
+    )
+    problem = f"running_steps={steps} would end the run before its first update"
+    if start + every > steps:
+        raise SettingsError(
+            f"{problem}, which comes after start_training={start} and training_frequency={every}"
+        )
+    # The last rollout is played out in full, so the run need only begin the one that it needs.
+    if steps <= settings.parallels * settings.horizon_size * (settings.fewest_rollouts_kept - 2):
+        raise SettingsError(
+            f"{problem}: each of parallels={settings.parallels} environments must first play "
+            f"sequence_length={settings.sequence_length} slots"
+        )
 
 
 def check_actions(settings: Settings, spec: TeamSpec) -> None:

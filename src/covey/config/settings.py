@@ -98,8 +98,14 @@ class Settings(Model):
         None, "How the agents' rewards are joined: `mean` or `sum`. Unset, the task's convention."
     )
     individual_rewards: bool = _setting(False, "Train each agent on its own reward.")
+    use_rewnorm: bool = _setting(
+        False, "Divide rewards by their running size for learning, so that units do not matter."
+    )
     reward_scale: Positive = _setting(
-        1.0, "Multiplies rewards for learning. Reported returns are not scaled.", NUMBER
+        1.0,
+        "Multiplies rewards for learning. Reported returns are not scaled.",
+        _needs("use_rewnorm=false", lambda s: not s.use_rewnorm),
+        NUMBER,
     )
 
     # Networks
@@ -113,7 +119,21 @@ class Settings(Model):
         "relu", "Follows each dense layer: `relu`, `tanh`, `leaky_relu`, `elu` or `sigmoid`."
     )
     use_layer_norm: bool = _setting(False, "Normalise each dense layer's outputs.")
-    use_obsnorm: bool = _setting(False, "Standardise observations and the state as they come.")
+    use_obsnorm: bool = _setting(False, "Standardise observations, images and the state.")
+    image_layout: Annotated[Literal["channels_last", "channels_first", "flat"], Lower] | None = (
+        _setting(
+            None,
+            "How to read a Box of two or three axes: `channels_last`, `channels_first`, or `flat` "
+            "for no image. Unset, its shape decides.",
+            PYTHON_TASK,
+        )
+    )
+    image_size: Count | None = _setting(
+        96,
+        "Images with a longer side are scaled down; `null` keeps their size.",
+        PYTHON_TASK,
+        ge=8,
+    )
     use_last_action: bool = _setting(False, "Give each agent its own previous action.")
     use_parameter_sharing: bool | Annotated[Literal["group"], Lower] = _setting(
         True, "One parameter set for all (`true`), each agent (`false`) or each `group`."
@@ -196,7 +216,9 @@ class Settings(Model):
     # Q-learning
     double_q: bool = _setting(True, "Let the online network choose the next action.", Q_LEARNING)
     replay: bool = _setting(True, "Learn from a buffer, not the latest rollout alone.", Q_LEARNING)
-    buffer_size: Steps = _setting(100_000, "Slots kept, over all environments.", REPLAY)
+    buffer_size: Steps | None = _setting(
+        None, "Slots kept, over all environments. Unset, 100,000, or what fits in 0.5 GB.", REPLAY
+    )
     batch_size: Count = _setting(128, "Sequences in an update.", REPLAY, ge=1, le=2**20)
     sequence_length: Count | None = _setting(
         None,
@@ -289,6 +311,11 @@ class Settings(Model):
     @property
     def uses_replay(self) -> bool:
         return self.replay and not self.algorithm.actor_critic
+
+    @property
+    def fewest_rollouts_kept(self) -> int:
+        """A replay buffer must hold a whole sequence, besides the rollout being overwritten."""
+        return -(-(self.sequence_length or 1) // self.horizon_size) + 1
 
     @property
     def built_in_task(self) -> bool:

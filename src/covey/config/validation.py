@@ -1,7 +1,7 @@
 """Check values against a typed model, and say in one line what is wrong."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import pydantic
 
@@ -32,9 +32,6 @@ class Model(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True
     )
-
-
-M = TypeVar("M", bound=Model)
 
 
 def validate[M: Model](model: type[M], values: Mapping[str, Any], kind: str) -> M:

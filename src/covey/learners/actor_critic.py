@@ -1,5 +1,6 @@
 """The actor-critic learner: a policy, a critic, and the plain or the clipped objective."""
 
+import math
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from covey.policies.policy import Policy
 from covey.types import Array, Trajectory, View
 
 OVERSHOOT_WEIGHT = 0.1
+LARGEST_LOG_RATIO = math.log(10)
 
 
 class Batch(NamedTuple):
@@ -56,7 +58,7 @@ class ActorCritic(Learner):
 
     def initialise(self, policy: Policy, rng: np.random.Generator) -> Learned:
         settings, design = self.settings, self.design
-        learned = Learned(policy, (), None, None, self.empty_state_scaling(), None, np.int32(0))
+        learned = self.blank(policy)
         views = design.blank_view(design.blank_observation(1, 1))
         actions = np.zeros((1, 1, design.spec.n_agents), np.int32)
         all_inputs = jax.eval_shape(self._critic_inputs, learned, views, actions)
@@ -146,7 +148,7 @@ class ActorCritic(Learner):
                 assert isinstance(choices, Categorical)
                 expected = (choices.probs * jnp.moveaxis(outputs, -1, 0)).sum(0)
             bootstrap = restore(self._value(estimator, lagged, actions))
-            returns = self.returns(trajectory, bootstrap, lambda_)
+            returns = self.returns(learned, trajectory, bootstrap, lambda_)
             estimates.append(Estimate(restore(value[:-1]), restore(expected[:-1]), returns))
             next_memories.append(left[-2])
         return tuple(estimates), without_last_slot(all_inputs), tuple(next_memories)
@@ -160,10 +162,16 @@ class ActorCritic(Learner):
     ) -> tuple[Learned, Batch, Array]:
         """The new scale of returns, the batch for the losses, and the explained variance."""
         played, acted, first = trajectory.played, trajectory.acted, estimates[0]
-        advantages, old_scale = self.critic.advantage(*estimates), learned.statistics
+        old_scale, unit = learned.statistics, self.reward_unit(learned)
+        advantages = self.critic.advantage(*jax.tree.map(lambda x: x * unit, estimates)) / unit
+        deviations = first.returns - (0 if old_scale is None else old_scale.mean)
+        if old_scale is not None and learned.reward_scaling is not None:
+            # The scale is never forgotten, so one wild reward must not stretch it.
+            reach = jnp.where(old_scale.count > 0, 10 * jnp.maximum(old_scale.scale, 1), jnp.inf)
+            deviations = jnp.clip(deviations, -reach, reach)
         sums = (
             Sums.of(advantages, acted),
-            Sums.of(first.returns - (0 if old_scale is None else old_scale.mean), played),
+            Sums.of(deviations, played),
             Sums.of(first.returns - first.value, played),
         )
         of_advantages, of_returns, of_errors = self.design.sharing.pool(self.shards.sum(sums))
@@ -204,13 +212,17 @@ class ActorCritic(Learner):
         counted = batch.actor_weights > 0
         log_probs = jnp.where(counted, log_probs, 0)
         terms = {"entropy": entropy, "actor_loss": -log_probs * batch.advantages}
+        log_ratio = jnp.where(counted, log_probs - batch.log_probs, 0)
         if settings.algorithm.clipped:
-            log_ratio = jnp.where(counted, log_probs - batch.log_probs, 0)
             ratio = jnp.exp(log_ratio)
             clipped = jnp.clip(ratio, 1 - settings.clip_range, 1 + settings.clip_range)
             terms["actor_loss"] = -jnp.minimum(ratio * batch.advantages, clipped * batch.advantages)
             terms["approx_kl"] = ratio - 1 - log_ratio
             terms["clip_fraction"] = ratio != clipped
+        elif settings.n_epochs * settings.n_minibatch > 1:
+            # After the first update, the actions were drawn by another policy than this one.
+            weight = jnp.exp(jnp.minimum(jax.lax.stop_gradient(log_ratio), LARGEST_LOG_RATIO))
+            terms["actor_loss"] *= weight
         means = {name: (batch.actor_weights * term).sum() for name, term in terms.items()}
         loss = means["actor_loss"] - settings.ent_coef * means["entropy"]
         if self.design.continuous:
@@ -267,6 +279,7 @@ class ActorCritic(Learner):
     def learn(
         self, learned: Learned, local: Any, trajectory: Trajectory, key: Array, clock: Clock
     ) -> tuple[Learned, Any, Metrics]:
+        learned = self.rescale_rewards(learned, trajectory)
         draw_key, order_key = derive(key, 0), derive(key, 1)
         estimates, critic_inputs, next_local = self.estimate(learned, local, trajectory, draw_key)
         learned, batch, explained = self.prepare(learned, trajectory, estimates, critic_inputs)
@@ -282,4 +295,4 @@ class ActorCritic(Learner):
             return learned, metrics | {"explained_variance": explained}
 
         learned, metrics = self.over_minibatches(update, learned, order_key)
-        return self.rescale_inputs(learned, trajectory), next_local, metrics
+        return learned, next_local, metrics

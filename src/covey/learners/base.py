@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,15 +14,16 @@ from covey.config.settings import Settings
 from covey.maths import schedules
 from covey.maths.noise import words
 from covey.maths.returns import lambda_returns
+from covey.maths.scaling import RewardScale, Scaling
 from covey.maths.shards import Shards
-from covey.maths.statistics import Moments, Sums
 from covey.networks.network import join
 from covey.policies.design import Design
 from covey.policies.policy import Policy
 from covey.types import Array, Trajectory, View
 
-Carry = TypeVar("Carry")
 Metrics = dict[str, Array]
+LARGEST_REWARD = 1000.0
+"""In units of the rewards' running size, which grows where larger ones keep coming."""
 
 
 class Learned(NamedTuple):
@@ -33,7 +34,8 @@ class Learned(NamedTuple):
     """The critic's networks or the mixer, which exist only in training."""
     target: Any
     optimiser: Any
-    state_scaling: Moments | None
+    state_scaling: Scaling | None
+    reward_scaling: RewardScale | None
     statistics: Any
     updates: Array
 
@@ -68,6 +70,10 @@ class Learner(ABC):
     ) -> tuple[Learned, Any, Metrics]:
         """Learn from one rollout. Metrics are sums over the updates made."""
 
+    def fit_local(self, stored: Any, shapes: Any, rollouts: int) -> Any:
+        """What was kept for each environment, in the `shapes` of a run that may be longer."""
+        return stored
+
     def at_step(self, policy: Policy, steps: Array) -> Policy:
         """The policy with the exploration and fingerprint that are due after `steps`."""
         if not self.settings.algorithm.values_actions:
@@ -78,10 +84,14 @@ class Learner(ABC):
             progress=jnp.float32(steps / self.settings.fingerprint_steps),
         )
 
-    def empty_state_scaling(self) -> Moments | None:
-        size = self.design.spec.state_size
-        wanted = size and self.design.scaled_inputs and self.settings.algorithm.central
-        return Moments.empty(size) if wanted else None
+    def blank(self, policy: Policy) -> Learned:
+        """The part of the first state that does not depend on the learner."""
+        settings, spec = self.settings, self.design.spec
+        reads_state = spec.state_size and self.design.scaled_inputs and settings.algorithm.central
+        state = Scaling.unknown(spec.state_size) if reads_state else None
+        paid = spec.n_agents if settings.individual_rewards else 1
+        rewards = RewardScale.unknown(paid) if settings.use_rewnorm else None
+        return Learned(policy, (), None, None, state, rewards, None, np.int32(0))
 
     def central_state(self, learned: Learned, views: View) -> Array:
         """[time, env, feature]: the state, or else the joined observations, and the signal."""
@@ -89,31 +99,34 @@ class Learner(ABC):
         if state is None:
             state = jax.lax.collapse(learned.policy.observed(views), 2)
         elif learned.state_scaling is not None:
-            state = learned.state_scaling.as_input(state)
+            state = learned.state_scaling(state)
         return join(state.astype(jnp.float32), learned.policy.signal(views))
 
-    def rescale_inputs(self, learned: Learned, trajectory: Trajectory) -> Learned:
-        """Take this rollout into the input scaling. Done last, so updates see what acting saw."""
-        policy, state_scaling = learned.policy, learned.state_scaling
-        if policy.scaling is None:
+    def rescale_rewards(self, learned: Learned, trajectory: Trajectory) -> Learned:
+        """Take this rollout into the size of rewards, before anything is learned from it."""
+        if learned.reward_scaling is None:
             return learned
-        observation = without_last_slot(trajectory.views.observation)
-        of_state: Sums | None = state_scaling and state_scaling.deviations(
-            observation.state, trajectory.played[..., 0]
-        )
-        of_agents = policy.scaling.deviations(observation.vector, trajectory.acted)
-        of_agents, of_state = self.shards.sum((of_agents, of_state))
-        scaling = policy.scaling.absorb(self.design.sharing.pool(of_agents))
-        return learned._replace(
-            policy=replace(policy, scaling=scaling),
-            state_scaling=state_scaling and of_state and state_scaling.absorb(of_state),
-        )
+        sums = self.shards.sum(RewardScale.sums(trajectory.rewards))
+        if self.settings.individual_rewards:
+            sums = self.design.sharing.pool(sums)
+        return learned._replace(reward_scaling=learned.reward_scaling.absorb(*sums))
 
-    def returns(self, trajectory: Trajectory, values: Array, lambda_: float) -> Array:
+    @staticmethod
+    def reward_unit(learned: Learned) -> Array:
+        """What rewards are divided by for learning, [agent or 1]."""
+        return 1.0 if learned.reward_scaling is None else learned.reward_scaling.unit
+
+    def returns(
+        self, learned: Learned, trajectory: Trajectory, values: Array, lambda_: float
+    ) -> Array:
         """Lambda-returns, given `values` [time + 1, env, agent or 1] for every slot."""
-        views, settings = trajectory.views, self.settings
+        views, settings, rewards = trajectory.views, self.settings, trajectory.rewards
+        if learned.reward_scaling is None:
+            rewards = rewards * settings.reward_scale
+        else:
+            rewards = jnp.clip(rewards / self.reward_unit(learned), -LARGEST_REWARD, LARGEST_REWARD)
         return lambda_returns(
-            trajectory.rewards * settings.reward_scale,
+            rewards,
             values[1:],
             ~views.terminal[1:, :, None],
             ~views.ended[1:, :, None],
@@ -134,7 +147,7 @@ class Learner(ABC):
             target = jax.lax.cond(due, lambda: followed, lambda: target)
         return learned._replace(updates=updates, target=target)
 
-    def over_minibatches(
+    def over_minibatches[Carry](
         self,
         update: Callable[[Carry, Array | None, Array], tuple[Carry, Metrics]],
         carry: Carry,

@@ -55,7 +55,7 @@ class QLearning(Learner):
 
     def initialise(self, policy: Policy, rng: np.random.Generator) -> Learned:
         settings, design, spec = self.settings, self.design, self.design.spec
-        learned = Learned(policy, None, None, None, self.empty_state_scaling(), None, np.int32(0))
+        learned = self.blank(policy)
         views = design.blank_view(design.blank_observation(1, 1))
         state_size = jax.eval_shape(self.central_state, learned, views).shape[-1]
         mixer, encoder = MIXERS.get(settings.algorithm.part, settings.algorithm.part), None
@@ -76,6 +76,9 @@ class QLearning(Learner):
         """The replay buffer."""
         return self.replay.shapes(trajectory) if self.settings.replay else None
 
+    def fit_local(self, stored: Any, shapes: Any, rollouts: int) -> Any:
+        return stored and self.replay.resized(stored, shapes, rollouts)
+
     def errors(self, learned: Learned, batch: Trajectory) -> tuple[Array, Array, Array]:
         """The TD errors and values, [time, env, agent or 1], and the Q network's outputs."""
         policy, views = learned.policy, batch.views
@@ -83,7 +86,7 @@ class QLearning(Learner):
 
         def mix(coach: Mixing, values: Array) -> Array:
             mixing = jax.tree.map(lambda leaf: leaf[0], coach)
-            images = None if inputs.image is None else inputs.image[: len(values)]
+            images = jax.tree.map(lambda pixels: pixels[: len(values)], inputs.pixels)
             return mixing(values, state[: len(values)], images)
 
         outputs = lagged = policy.weights.network(inputs, batch.memory, views.ended)[0]
@@ -95,7 +98,8 @@ class QLearning(Learner):
         greedy = next_values(online, lagged, policy.legal(views), self.settings.double_q)
         bootstrap = jax.lax.stop_gradient(mix(lagged_coach, greedy))
         values = mix(learned.coach, pick(online[:, :-1], batch.actions))
-        return values - self.returns(batch, bootstrap, self.settings.td_lambda), values, outputs
+        targets = self.returns(learned, batch, bootstrap, self.settings.td_lambda)
+        return values - targets, values, outputs
 
     def log_ratio(self, policy: Policy, batch: Trajectory, outputs: Array) -> Array:
         """[time, env, agent]: the raw log importance ratio, given the Q network's `outputs`."""
@@ -116,7 +120,8 @@ class QLearning(Learner):
         def total_loss(weights: Any, coach: Any) -> tuple[Array, Metrics]:
             trained = learned._replace(policy=replace(policy, weights=weights), coach=coach)
             errors, values, outputs = self.errors(trained, batch)
-            terms = {"count": 1.0, "td_loss": self.value_loss(errors), "q_value": values}
+            terms = {"count": 1.0, "td_loss": self.value_loss(errors)}
+            terms["q_value"] = values * self.reward_unit(learned)
             if ages is not None:
                 terms["sample_age"] = ages[:, None].astype(jnp.float32)
             if self.settings.importance_sampling:
@@ -165,6 +170,7 @@ class QLearning(Learner):
     def learn(
         self, learned: Learned, local: Any, trajectory: Trajectory, key: Array, clock: Clock
     ) -> tuple[Learned, Any, Metrics]:
+        learned = self.rescale_rewards(learned, trajectory)
         if self.settings.replay:
             local = self.replay.add(local, trajectory, clock.rollouts, clock.before)
             learned, metrics = self._learn_from_replay(learned, local, key, clock)
@@ -176,7 +182,7 @@ class QLearning(Learner):
                 return self.update(learned, part, real, clock.before)
 
             learned, metrics = self.over_minibatches(update, learned, key)
-        return self.rescale_inputs(learned, trajectory), local, metrics
+        return learned, local, metrics
 
     def _learn_from_replay(
         self, learned: Learned, buffer: Any, key: Array, clock: Clock
@@ -196,6 +202,6 @@ class QLearning(Learner):
 
         # Counted from the steps played, so the rate does not depend on `parallels`.
         due = (clock.after - settings.start_training) // settings.training_frequency
-        due = jnp.where(self.replay.ready(rollouts), due, 0)
+        due = jnp.where(self.replay.ready(buffer, rollouts), due, 0)
         nothing = jax.tree.map(jnp.zeros_like, update.eval_shape(learned)[1])
         return jax.lax.while_loop(lambda c: c[0].updates < due, add_update, (learned, nothing))

@@ -13,6 +13,8 @@ from covey.maths.noise import words
 from covey.maths.shards import Shards
 from covey.types import Array, Trajectory, View
 
+DEFAULT_SLOTS, DEFAULT_BYTES = 100_000, 2**29
+
 
 class Buffer(NamedTuple):
     """[env, slot, ...] arrays, in which each observation stands once."""
@@ -22,6 +24,13 @@ class Buffer(NamedTuple):
     """Actions, log-probabilities and rewards."""
     starts: tuple[Array, Array]
     """[env, rollout, ...]: the policy's memory and the step count when each rollout began."""
+    skipped: Array
+    """[env], all equal: the run's rollouts that came before this ring's first."""
+
+    @property
+    def capacity(self) -> int:
+        """In rollouts."""
+        return int(self.starts[1].shape[1])
 
 
 def blocks(settings: Settings) -> int:
@@ -34,10 +43,19 @@ class Replay:
     settings: Settings
     shards: Shards
 
-    @property
-    def capacity(self) -> int:
-        """In rollouts."""
-        return self.settings.buffer_size // (self.settings.parallels * self.settings.horizon_size)
+    def _capacity(self, trajectory: Trajectory) -> int:
+        """In rollouts: what the settings allow, but no more than the run can fill."""
+        settings = self.settings
+        rollout = settings.parallels * settings.horizon_size
+        if settings.buffer_size is None:
+            leaves = jax.tree.leaves((trajectory.views, _moves(trajectory)))
+            slot_bytes = sum(math.prod(x.shape[2:]) * np.dtype(x.dtype).itemsize for x in leaves)
+            slots = min(DEFAULT_SLOTS, DEFAULT_BYTES // slot_bytes)
+            allowed = max(slots // rollout, 2 * settings.fewest_rollouts_kept)
+        else:
+            allowed = settings.buffer_size // rollout
+        fillable = 2 * settings.running_steps // rollout + 3  # a step takes at most two slots
+        return min(allowed, max(fillable, settings.fewest_rollouts_kept))
 
     @property
     def length(self) -> int:
@@ -51,7 +69,8 @@ class Replay:
 
             return jax.tree.map(shape, tree)
 
-        slots, memory = self.capacity * self.settings.horizon_size, trajectory.memory
+        capacity = self._capacity(trajectory)
+        slots, memory = capacity * self.settings.horizon_size, trajectory.memory
         starts = (
             jax.ShapeDtypeStruct((1, *memory.shape), memory.dtype),
             jax.ShapeDtypeStruct((1, memory.shape[0]), np.int32),
@@ -60,7 +79,32 @@ class Replay:
         return Buffer(
             ring(trajectory.views, slots + 1),
             ring(_moves(trajectory), slots),
-            ring(starts, self.capacity),
+            ring(starts, capacity),
+            jax.ShapeDtypeStruct(memory.shape[:1], np.int32),
+        )
+
+    def resized(self, buffer: Buffer, shapes: Buffer, rollouts: int) -> Buffer:
+        """The newest of a NumPy buffer's rollouts, oldest first, in a ring of other `shapes`."""
+        if buffer.capacity == shapes.capacity:
+            return buffer
+        horizon, added = self.settings.horizon_size, rollouts - int(buffer.skipped[0])
+        kept = min(added, shapes.capacity - 1, buffer.capacity - (added > buffer.capacity))
+        places = np.arange(added - kept, added) % buffer.capacity
+        slots = (horizon * places[:, None] + np.arange(horizon)).ravel()
+
+        def moved(rings: Any, new_shapes: Any, at: np.ndarray) -> Any:
+            def move(ring: np.ndarray, shape: Any) -> np.ndarray:
+                new = np.zeros(shape.shape, shape.dtype)
+                new[:, : len(at)] = ring[:, at]
+                return new
+
+            return jax.tree.map(move, rings, new_shapes)
+
+        return Buffer(
+            moved(buffer.views, shapes.views, np.append(slots, slots[-1:] + 1)),
+            moved(buffer.moves, shapes.moves, slots),
+            moved(buffer.starts, shapes.starts, places),
+            np.full_like(buffer.skipped, rollouts - kept),
         )
 
     def add(self, buffer: Buffer, trajectory: Trajectory, rollouts: Array, steps: Array) -> Buffer:
@@ -75,25 +119,27 @@ class Replay:
                 values,
             )
 
-        place = rollouts % self.capacity
+        place = (rollouts - buffer.skipped[0]) % buffer.capacity
         slot = place * self.settings.horizon_size
         starts = (trajectory.memory[None], jnp.full((1, len(trajectory.memory)), steps))
         return Buffer(
             write(buffer.views, trajectory.views, slot),
             write(buffer.moves, _moves(trajectory), slot),
             write(buffer.starts, starts, place),
+            buffer.skipped,
         )
 
-    def ready(self, rollouts: Array) -> Array:
-        return rollouts >= -(-self.length // self.settings.horizon_size)
+    def ready(self, buffer: Buffer, rollouts: Array) -> Array:
+        return rollouts - buffer.skipped[0] >= -(-self.length // self.settings.horizon_size)
 
     def sample(self, buffer: Buffer, key: Array, rollouts: Array) -> tuple[Trajectory, Array]:
         """A batch from a buffer that was given `rollouts` rollouts, and when each was played."""
         settings, horizon = self.settings, self.settings.horizon_size
-        count, slots = blocks(settings), self.capacity * horizon
+        capacity, rollouts = buffer.capacity, rollouts - buffer.skipped[0]
+        count, slots = blocks(settings), capacity * horizon
         # The newest closing observation overwrites the oldest rollout's first, so that one is out.
-        usable = jnp.minimum(rollouts, self.capacity - 1)
-        oldest = (rollouts - usable) % self.capacity * horizon
+        usable = jnp.minimum(rollouts, capacity - 1)
+        oldest = (rollouts - usable) % capacity * horizon
         # Memory is stored once a rollout, so recurrent sequences start where rollouts do.
         stride = horizon if settings.use_rnn else 1
         choices = (usable * horizon - self.length) // stride + 1
@@ -103,7 +149,7 @@ class Replay:
         first = oldest + draws[..., 1].ravel() % choices * stride
         times = (first + np.arange(self.length + 1)[:, None]) % slots
         # Until the next rollout wraps around, the newest observation is in the spare view.
-        newest = (rollouts % self.capacity == 0) & (times == 0)
+        newest = (rollouts % capacity == 0) & (times == 0)
         view_times = jnp.where(newest, slots, times)
 
         def read(rings: Any, at: Array) -> Any:

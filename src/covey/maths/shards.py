@@ -1,7 +1,6 @@
 """How the environments of one run are spread over devices."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
 import jax
 from jax.flatten_util import ravel_pytree
@@ -9,7 +8,6 @@ from jax.flatten_util import ravel_pytree
 from covey.types import Array
 
 AXIS = "environments"
-Tree = TypeVar("Tree")
 
 
 @dataclass(frozen=True)
@@ -18,7 +16,7 @@ class Shards:
 
     count: int = 1
 
-    def sum(self, tree: Tree) -> Tree:
+    def sum[Tree](self, tree: Tree) -> Tree:
         """Add float arrays over the devices, in one exchange, since each has a fixed cost."""
         if self.count == 1:
             return tree

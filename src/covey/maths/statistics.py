@@ -7,10 +7,6 @@ import numpy as np
 
 from covey.types import Array
 
-LARGEST_STANDARD_SCORE = 10.0
-# Without it a rare flag is magnified until it drowns out every other input.
-INPUT_VARIANCE_FLOOR = 0.1
-
 
 class Sums(NamedTuple):
     """What moments are made of. Sums add up over devices and over agents; moments do not."""
@@ -57,11 +53,8 @@ class Moments(NamedTuple):
     def empty(cls, *shape: int) -> Self:
         return cls(*(np.full(shape, value, np.float32) for value in (0, 0, 1)))
 
-    def deviations(self, values: Array, mask: Array) -> Sums:
-        """The sums that `absorb` takes. Centring them keeps float32 accurate."""
-        return Sums.of(values - self.mean, mask)
-
-    def absorb(self, deviations: Sums) -> "Moments":
+    def absorb(self, deviations: Sums) -> Moments:
+        """`deviations` sums values minus this mean, which keeps float32 accurate."""
         count = self.count + deviations.count
         share = deviations.count / jnp.maximum(count, 1)
         shift = deviations.mean
@@ -79,7 +72,3 @@ class Moments(NamedTuple):
 
     def restore(self, standardised: Array) -> Array:
         return standardised * self.scale + self.mean
-
-    def as_input(self, values: Array) -> Array:
-        scores = (values - self.mean) / jnp.sqrt(self.variance + INPUT_VARIANCE_FLOOR)
-        return jnp.clip(scores, -LARGEST_STANDARD_SCORE, LARGEST_STANDARD_SCORE)

@@ -109,8 +109,6 @@ class ImageEncoder(eqx.Module):
     def __call__(self, images: Array) -> Array:
         """[..., height, width, channels] to [..., FEATURES]."""
         maps = images.reshape(-1, *images.shape[-3:]).astype(jnp.float32)
-        if images.dtype == jnp.uint8:
-            maps = maps / 255
         for kernel, bias, stride in zip(self.kernels, self.biases, self.strides, strict=True):
             maps = relu(convolve(maps, kernel, stride) + bias)
         return jax.nn.relu(self.output(maps.reshape(*images.shape[:-3], -1)))

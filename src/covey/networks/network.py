@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from covey.maths.scaling import Scaling
 from covey.networks.gru import gru
 from covey.networks.layers import (
     ACTIVATIONS,
@@ -46,9 +47,16 @@ class Inputs(eqx.Module):
     shared: Array | None = None
     """[time, env, feature], read by every agent but multiplied only once."""
     image: Array | None = None
-    """[time, env, agent, height, width, channel]"""
+    """[time, env, agent, height, width, channel], in the task's units and type, to save memory."""
+    image_scaling: Scaling | None = None
+    """[time, env, agent, 1, 1, channel]"""
     own_image: bool = eqx.field(static=True, default=True)
     all_images: bool = eqx.field(static=True, default=False)
+
+    @property
+    def pixels(self) -> Array | None:
+        """The image as networks take it."""
+        return None if self.image is None else self.image_scaling and self.image_scaling(self.image)
 
     def plus(self, own: Array | None = None, shared: Array | None = None) -> Self:
         """These inputs with more features."""
@@ -141,7 +149,7 @@ class Network(eqx.Module):
         `memory` is [env, agent, width]. It is cleared after each slot that `ended` flags.
         """
         if self.encoder is not None:
-            features = self.sharing.apply(ImageEncoder.__call__, self.encoder, inputs.image)
+            features = self.sharing.apply(ImageEncoder.__call__, self.encoder, inputs.pixels)
             inputs = inputs.plus(
                 own=features if inputs.own_image else None,
                 shared=features.reshape(*ended.shape, -1) if inputs.all_images else None,

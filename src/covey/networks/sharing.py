@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,6 @@ import numpy as np
 
 from covey.types import Array, TeamSpec
 
-Tree = TypeVar("Tree")
 AGENT_AXIS = 2
 
 
@@ -31,11 +30,11 @@ class Sharing:
     def n_sets(self) -> int:
         return max(self.set_of_agent) + 1
 
-    def stack(self, create: Callable[[], Tree]) -> Tree:
+    def stack[Tree](self, create: Callable[[], Tree]) -> Tree:
         """Fresh parameters for each set, stacked on a new first axis."""
         return jax.tree.map(lambda *each: np.stack(each), *(create() for _ in range(self.n_sets)))
 
-    def apply(self, function: Callable[[Any, Any], Tree], stacked: Any, inputs: Any) -> Tree:
+    def apply[Tree](self, function: Callable[[Any, Any], Tree], stacked: Any, inputs: Any) -> Tree:
         """Call `function(parameters, inputs)` for each set, on [time, env, agent, ...] arrays."""
         if self.n_sets == 1:
             return function(jax.tree.map(lambda leaf: leaf[0], stacked), inputs)
@@ -49,7 +48,7 @@ class Sharing:
         outputs = jax.vmap(function, (0, AGENT_AXIS), AGENT_AXIS)(stacked, grouped)
         return jax.tree.map(lambda x: jax.lax.collapse(x, 2, 4)[:, :, place], outputs)
 
-    def pool(self, tree: Tree) -> Tree:
+    def pool[Tree](self, tree: Tree) -> Tree:
         """Give each agent the sum over its parameter set, along each array's first axis."""
         same = np.equal.outer(self.set_of_agent, self.set_of_agent)
 

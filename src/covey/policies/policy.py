@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from covey.maths.distributions import Categorical, Distribution, Factored, Gaussian
-from covey.maths.statistics import Moments
+from covey.maths.scaling import Scaling
 from covey.networks.network import Inputs, Network, join
 from covey.networks.sharing import Sharing
 from covey.policies.design import Design
@@ -38,10 +38,27 @@ class Choice(NamedTuple):
     memory: Array
 
 
+def _first_image_scaling(design: Design) -> Scaling | None:
+    """Where no scaling is fitted to the data, an image's bounds become 0 and 1."""
+    spec = design.spec
+    if spec.image_shape is None:
+        return None
+    scaling = Scaling.unknown(spec.n_agents, spec.image_shape[2])
+    if not design.scaled_inputs:
+        scaling.limit[:] = np.finfo(np.float32).max
+        for index, image, channels in spec.image_channels():
+            low, high = np.min(image.low), np.max(image.high)
+            if image.bounded.all() and low < high:
+                scaling.centre[index, channels], scaling.scale[index, channels] = low, high - low
+    return scaling
+
+
 class Policy(eqx.Module):
     weights: Weights
-    scaling: Moments | None
-    """[agent, feature] statistics of the observations."""
+    scaling: Scaling | None
+    """[agent, feature]"""
+    image_scaling: Scaling | None
+    """[agent, channel]"""
     epsilon: Array
     progress: Array
     """The second number of the fingerprint."""
@@ -52,8 +69,9 @@ class Policy(eqx.Module):
     @classmethod
     def create(cls, design: Design, rng: np.random.Generator) -> Self:
         spec, sharing, shape = design.spec, design.sharing, design.architecture
-        scaling = Moments.empty(spec.n_agents, spec.vector_size) if design.scaled_inputs else None
-        blank = cls(None, scaling, np.zeros((), np.float32), np.zeros((), np.float32), design)  # type: ignore[arg-type]
+        scaling = Scaling.unknown(spec.n_agents, spec.vector_size) if design.scaled_inputs else None
+        zero = np.zeros((), np.float32)
+        blank = cls(None, scaling, _first_image_scaling(design), zero, zero.copy(), design)  # type: ignore[arg-type]
         inputs = jax.eval_shape(blank.inputs, design.blank_view(design.blank_observation(1, 1)))
         gains = np.full(spec.action_slots[0].size, LOGIT_GAIN)
         listener = log_std = None
@@ -80,8 +98,18 @@ class Policy(eqx.Module):
             network=replace(weights.network, sharing=alone),
             listener=weights.listener and replace(weights.listener, sharing=alone),
         )
-        scaling = jax.tree.map(lambda leaf: np.asarray(leaf)[index][None], self.scaling)
-        return replace(self, weights=weights, scaling=scaling, seats=np.array([index], np.int32))
+        scaling, image_scaling = jax.tree.map(
+            lambda leaf: np.asarray(leaf)[index][None], (self.scaling, self.image_scaling)
+        )
+        seats = np.array([index], np.int32)
+        return replace(
+            self, weights=weights, scaling=scaling, image_scaling=image_scaling, seats=seats
+        )
+
+    @property
+    def scaling_is_known(self) -> bool:
+        """Whether the input scaling has been fitted to any data."""
+        return any(each.limit.any() for each in (self.scaling, self.image_scaling) if each)
 
     def _rows(self, table: np.ndarray) -> Array:
         return table if self.seats is None else jnp.asarray(table)[self.seats]
@@ -95,7 +123,7 @@ class Policy(eqx.Module):
     def observed(self, view: View) -> Array:
         """The observation vectors as networks take them."""
         vector = view.observation.vector.astype(jnp.float32)
-        return vector if self.scaling is None else self.scaling.as_input(vector)
+        return vector if self.scaling is None else self.scaling(vector)
 
     def identities(self) -> Array | None:
         eye = np.eye(self.design.spec.n_agents, dtype=np.float32)
@@ -117,7 +145,12 @@ class Policy(eqx.Module):
         public = (self.signal(view), view.last_messages, view.fingerprint)
         for_all = [part[:, :, None].astype(jnp.float32) for part in public if part is not None]
         own = join(self.observed(view), self.identities(), last_actions, *for_all)
-        return Inputs(own, image=view.observation.image)
+        image, slots = view.observation.image, own.shape[:3]
+        image_scaling = jax.tree.map(
+            lambda leaf: jnp.broadcast_to(leaf[:, None, None], (*slots, 1, 1, leaf.shape[-1])),
+            self.image_scaling,
+        )
+        return Inputs(own, image=image, image_scaling=image_scaling)
 
     def legal(self, view: View) -> Array | None:
         """[action, time, env, agent, ...] booleans, or None if all is allowed.

@@ -7,12 +7,14 @@ import numpy as np
 
 from covey.errors import RunError
 from covey.formats import NewerFormatError
+from covey.runs import migrations
 from covey.runs.folder import RunFolder
 from covey.runs.metrics import Row
 from covey.runs.storage import load_arrays, save_arrays, writing
 from covey.runs.trees import fill, layout, named_arrays
 
 ENVIRONMENT, ENDED = "per_env.cursor.env.", "per_env.cursor.view.ended"
+REPLAY = tuple(f"per_env.learner.{part}." for part in ("views", "moves", "starts"))
 
 
 class Checkpoint(NamedTuple):
@@ -60,10 +62,13 @@ def load_checkpoint(folder: RunFolder, template: Any) -> tuple[Checkpoint | None
             problems.append(str(error))
             continue
         rows = json.loads(arrays.pop("rows").tobytes())
+        if header["format_version"] == 1:
+            spec = template.common.learned.policy.design.spec
+            migrations.checkpoint_from_1(arrays, spec, named_arrays(template))
         notes = [f"{problem}; using an older checkpoint" for problem in problems]
         if _restart_if_changed(arrays, template):
             notes.append("the task keeps its state differently now, so its episodes restart")
-        return Checkpoint(fill(template, arrays, path), rows, header["seconds"]), notes
+        return Checkpoint(fill(template, arrays, path, REPLAY), rows, header["seconds"]), notes
     if problems:
         raise RunError(problems[0])
     return None, []

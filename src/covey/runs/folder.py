@@ -18,6 +18,7 @@ from covey.config.files import dump_yaml, read_yaml
 from covey.config.settings import Settings
 from covey.errors import RunError
 from covey.formats import FORMAT_VERSION, check_version
+from covey.runs import migrations
 from covey.runs.storage import PARTIAL, remove_abandoned, write_text, writing
 
 CONFIG, RECORD, LOCK, CHECKPOINTS = "config.yaml", "run.json", ".lock", "checkpoints"
@@ -115,8 +116,8 @@ class RunFolder:
         if not (self.path / CONFIG).is_file():
             raise RunError(f"{self.path} is not a run folder: it has no {CONFIG}")
         values = read_yaml(self.path / CONFIG)
-        check_version(values.pop("format_version", None), self.path / CONFIG)
-        return values
+        check_version(version := values.pop("format_version", None), self.path / CONFIG)
+        return migrations.settings_from_1(values) if int(version) == 1 else values
 
     def write_record(self, **facts: Any) -> None:
         versions = {name: metadata.version(name) for name in RECORDED_PACKAGES}

@@ -1,6 +1,6 @@
 """A policy on disk: its arrays, its design, and where it came from."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import pydantic
 from covey.config.settings import ENV_TIMEOUT
 from covey.policies.design import Design
 from covey.policies.policy import Policy
+from covey.runs import migrations
 from covey.runs.folder import policy_path
 from covey.runs.storage import load_arrays, save_arrays
 from covey.runs.trees import fill, named_arrays
@@ -36,5 +37,8 @@ def read_policy(source: str | PathLike[str], best: bool = False) -> tuple[Policy
     path = policy_path(source, best)
     arrays, header = load_arrays(path, "policy")
     design = pydantic.TypeAdapter(Design).validate_python(header["design"])
+    if header["format_version"] == 1:
+        design = replace(design, spec=migrations.spec_from_1(design.spec))
+        migrations.policy_from_1(arrays, design.spec)
     template = Policy.create(design, np.random.default_rng(0))
     return fill(template, arrays, path), Origin(**header["origin"])

@@ -90,7 +90,8 @@ def save_arrays(path: Path, kind: str, arrays: Mapping[str, Any], header: Any) -
         _sort_header(partial)
 
 
-def load_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], Any]:
+def load_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The arrays, and the header with the file's `format_version` added."""
     if not path.is_file():
         raise RunError(f"there is no {kind} at {path}")
     try:
@@ -107,4 +108,6 @@ def load_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], Any]:
         ) from None
     if _checksum(arrays, metadata.get("header", "")) != metadata.get("crc32"):
         raise RunError(f"{path} is damaged: its checksum is wrong")
-    return arrays, json.loads(metadata["header"])
+    return arrays, json.loads(metadata["header"]) | {
+        "format_version": int(metadata["format_version"])
+    }

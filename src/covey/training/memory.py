@@ -1,6 +1,7 @@
 """Refuse a job that cannot fit in memory, before it starts."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -28,7 +29,7 @@ def size_in_bytes(tree: Any) -> int:
     return sum(math.prod(x.shape) * np.dtype(x.dtype).itemsize for x in jax.tree.leaves(tree))
 
 
-def available_bytes(devices: tuple[Any, ...]) -> int:
+def available_bytes(devices: Sequence[Any]) -> int:
     if devices[0].platform != "cpu":
         return sum(device.memory_stats()["bytes_limit"] for device in devices)
     limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else ""
@@ -36,11 +37,11 @@ def available_bytes(devices: tuple[Any, ...]) -> int:
     return min(available, int(limit)) if limit.isdecimal() else available
 
 
-def require_memory(settings: Settings, devices: tuple[Any, ...], needed: int) -> None:
+def require_memory(settings: Settings, devices: Sequence[Any], needed: int) -> None:
     available = available_bytes(devices)
     if needed > available:
         values = settings.effective()
-        to_lower = [f"{name}={values[name]}" for name in SIZES if name in values]
+        to_lower = [f"{name}={values[name]}" for name in SIZES if values.get(name)]
         raise SettingsError(
             f"this job needs at least {needed / 2**30:,.1f} GB of memory, but "
             f"{available / 2**30:,.1f} GB is available; lower some of {', '.join(to_lower)}"
@@ -69,7 +70,8 @@ def least_bytes(settings: Settings, spec: TeamSpec) -> int:
     slot = spec.n_agents * (spec.vector_size + image + 8)  # at least a byte for each number
     rollout = settings.parallels * settings.horizon_size
     if settings.uses_replay:
-        kept, batch = settings.buffer_size, settings.batch_size * (settings.sequence_length or 1)
+        kept = min(settings.buffer_size or 0, settings.running_steps)
+        batch = settings.batch_size * (settings.sequence_length or 1)
     else:
         kept, batch = 0, rollout // settings.n_minibatch
     # Weights and the optimiser's moments, twice while saving, the gradients, and their flat copy.

@@ -17,6 +17,7 @@ from covey.learners.q_learning import QLearning
 from covey.maths.noise import derive
 from covey.maths.shards import AXIS, Shards
 from covey.policies.design import Design
+from covey.training import sample
 from covey.training.rollout import Collector, Cursor, Rollout, Slot
 from covey.types import Array
 
@@ -45,6 +46,8 @@ class Common(NamedTuple):
     key: Array
     steps: Array
     rollouts: Array
+    fits_scaling: Array
+    """False where the policy came with its input scaling, on which its weights depend."""
     faults: Faults
     metrics: Array
     """[2, metric]: the sums of `METRICS` since the last logged row, and the updates behind them."""
@@ -55,6 +58,7 @@ class PerEnv(NamedTuple):
 
     cursor: Cursor
     learner: Any
+    observed: sample.Sample | None
     episodes: Array
     """[env, 2, column]: sums and counts over the episodes finished since the last logged row."""
 
@@ -108,6 +112,10 @@ class Program:
             derive(common.key, clock.rollouts),
             clock,
         )
+        sample_key = derive(common.key[::-1], clock.rollouts)
+        observed = per_env.observed and sample.add(
+            per_env.observed, trajectory, sample_key, clock.rollouts, shards
+        )
         updates = (learned.updates - common.learned.updates).astype(jnp.float32)
         sums = jnp.stack([metrics.get(name, jnp.float32(0)) for name in METRICS])
         counts = updates * np.array([name in metrics for name in METRICS], np.float32)
@@ -119,10 +127,11 @@ class Program:
                 common.key,
                 clock.after,
                 common.rollouts + 1,
+                common.fits_scaling,
                 faults._replace(losses=(~jnp.isfinite(sums)).sum(dtype=jnp.float32)),
                 common.metrics + jnp.stack([sums, counts]),
             ),
-            PerEnv(per_env.cursor, kept, per_env.episodes + jnp.stack(finished, axis=1)),
+            PerEnv(per_env.cursor, kept, observed, per_env.episodes + jnp.stack(finished, axis=1)),
         )
 
     def _inspect(self, rollout: Rollout) -> tuple[Array, Faults]:

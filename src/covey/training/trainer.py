@@ -1,6 +1,8 @@
 """Holds a run's state on the devices and moves it forward. It knows nothing of files."""
 
 import importlib
+import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
@@ -13,13 +15,14 @@ from covey.config.resolve import check_actions
 from covey.config.settings import Settings
 from covey.envs.adapters.compiled import check_compiled
 from covey.envs.base import Env
+from covey.envs.reading import as_configured, as_trained, read_as
 from covey.envs.registry import Task
 from covey.errors import RunError
 from covey.garbage import collector_paused
 from covey.maths.shards import Shards
 from covey.policies.design import Design
 from covey.policies.policy import Policy
-from covey.training import memory
+from covey.training import memory, sample
 from covey.training.devices import choose_devices, compile_for, start_jax
 from covey.training.program import (
     METRICS,
@@ -32,7 +35,7 @@ from covey.training.program import (
     numbers_of,
 )
 from covey.training.rollout import Collector, Cursor, PoolSteps, zeros
-from covey.types import Trajectory
+from covey.types import TeamSpec, Trajectory
 
 # Separate random streams from one seed.
 NETWORKS, ENVIRONMENTS, POOL, EVALUATION, TEST = range(1, 6)
@@ -57,9 +60,22 @@ def _shapes(tree: Any, sharding: Any = None) -> Any:
 
 
 class Trainer:
-    def __init__(self, settings: Settings, task: Task, start_from: Policy | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        task: Task,
+        start_from: Policy | None = None,
+        trained_on: TeamSpec | None = None,
+    ) -> None:
+        """A resumed run gives the spec that it was `trained_on`, to read the task as it did."""
         start_jax()
         check_actions(settings, task.spec)
+        if trained_on := trained_on or (start_from and start_from.design.spec):
+            spec = as_trained(task.spec, trained_on)
+        else:
+            spec = as_configured(task.spec, settings.image_layout, settings.image_size)
+        task = read_as(task, spec)
+        memory.require_memory(settings, jax.local_devices(), memory.least_bytes(settings, spec))
         self.settings, self.task = settings, task
         self.design = Design.of(settings, task.spec)
         self._pool: PoolSteps | None = None
@@ -105,6 +121,7 @@ class Trainer:
             key=rng.integers(2**32, size=2, dtype=np.uint32),
             steps=np.int32(0),
             rollouts=np.int32(0),
+            fits_scaling=np.bool_(policy.scaling is not None and not policy.scaling_is_known),
             faults=Faults(none, none, np.zeros(agents, np.float32), none),
             metrics=np.zeros((2, len(METRICS)), np.float32),
         )
@@ -121,7 +138,8 @@ class Trainer:
         trajectory = self._trajectory_shapes(cursor)
         kept = self._learner.local_shapes(common.learned, trajectory)
         episodes = np.zeros((settings.parallels, 2, cursor.episode.shape[1]), np.float32)
-        state = State(common, PerEnv(cursor, kept, episodes))
+        observed = sample.empty_sample(settings, self.design, common.learned)
+        state = State(common, PerEnv(cursor, kept, observed, episodes))
         # Saving a checkpoint holds a second copy of the state.
         needed = 2 * memory.size_in_bytes(state)
         self._require(needed + memory.size_in_bytes(trajectory))
@@ -139,7 +157,7 @@ class Trainer:
         self._require(
             needed + self.execute.memory_analysis().temp_size_in_bytes * len(self.devices)
         )
-        self._place(State(common, PerEnv(cursor, zeros(kept), episodes)))
+        self._place(State(common, PerEnv(cursor, zeros(kept), observed, episodes)))
 
     def _trajectory_shapes(self, cursor: Cursor) -> Trajectory:
         horizon, (size, agents, _) = self.settings.horizon_size, cursor.memory.shape
@@ -162,9 +180,13 @@ class Trainer:
         # Copied, because training reuses the state's memory and some arrays start out shared.
         self.state = jax.device_put(state, self.program.placement, may_alias=False)
         self.steps, self._rollouts = int(state.common.steps), int(state.common.rollouts)
+        self._fits_scaling = bool(state.common.fits_scaling)
 
     def restore(self, state: State) -> None:
         """Go on from a stored state. Python environments start new episodes."""
+        stored, shapes = state.per_env.learner, self.state.per_env.learner
+        kept = self._learner.fit_local(stored, shapes, int(state.common.rollouts))
+        state = state._replace(per_env=state.per_env._replace(learner=kept))
         if self._pool is not None:
             seed = [self.settings.seed, POOL, int(state.common.rollouts)]
             self._pool = PoolSteps(self._pool.pool, seed)
@@ -180,23 +202,44 @@ class Trainer:
     def policy(self) -> Policy:
         return jax.tree.map(np.array, self.state.common.learned.policy)
 
-    def advance(self, until: int, most_rollouts: int = 2**30) -> int:
-        """Train to `until` steps, or for `most_rollouts`, and return the number of rollouts."""
+    def advance(
+        self, until: int, most_rollouts: int = 2**30, between: Callable[[], None] = lambda: None
+    ) -> int:
+        """Train to `until` steps, or for `most_rollouts`, and return the number of rollouts.
+
+        `between` is called after each slot of Python environments, and may raise to give up.
+        """
         numbers, first = numbers_of(self.settings), self._rollouts
         last = min(first + most_rollouts, 2**31 - 1)
         while self.steps < until and self._rollouts < last:
+            fit_at = sample.next_fit(self._rollouts) if self._fits_scaling else math.inf
             if self._pool is None:
-                self.state = self.execute(self.state, numbers, np.int32(until), np.int32(last))
+                stop = np.int32(min(last, fit_at))
+                self.state = self.execute(self.state, numbers, np.int32(until), stop)
             else:
-                self._learn_from_pool(self._pool, numbers)
+                self._learn_from_pool(self._pool, numbers, between)
             common = self.state.common
             self._check(Faults(*map(np.asarray, common.faults)), int(common.steps))
             self.steps, self._rollouts = int(common.steps), int(common.rollouts)
+            if self._rollouts == fit_at:
+                self._fit_scaling()
         return self._rollouts - first
 
-    def _learn_from_pool(self, pool: PoolSteps, numbers: Any) -> None:
+    def _fit_scaling(self) -> None:
         common, per_env = self.state
-        cursor, slots = self.collector.collect_slots(pool, common.learned.policy, per_env.cursor)
+        assert per_env.observed is not None
+        learned = jax.tree.map(
+            lambda new, old: old if new is old else jax.device_put(new, old.sharding),
+            sample.with_fitted_scaling(common.learned, per_env.observed),
+            common.learned,
+        )
+        self.state = State(common._replace(learned=learned), per_env)
+
+    def _learn_from_pool(self, pool: PoolSteps, numbers: Any, between: Callable[[], None]) -> None:
+        common, per_env = self.state
+        cursor, slots = self.collector.collect_slots(
+            pool, common.learned.policy, per_env.cursor, between=between
+        )
         state = State(common, per_env._replace(cursor=cursor))
         self.state = self.execute(state, numbers, per_env.cursor.memory, slots)
 
@@ -213,7 +256,7 @@ class Trainer:
             raise RunError(
                 f"the loss became NaN or infinite {where}. The task's numbers were finite, so "
                 f"learning_rate={self.settings.learning_rate} is probably too high, or the "
-                "rewards or observations too large (see reward_scale and use_obsnorm)"
+                "rewards or observations too large (see use_rewnorm and use_obsnorm)"
             )
 
     def take_metrics(self) -> dict[str, float]:
@@ -245,7 +288,7 @@ class Trainer:
 
 def _adopt(fresh: Policy, source: Policy) -> Policy:
     """`fresh` with another policy's weights and input scaling."""
-    mine, theirs = ((policy.weights, policy.scaling) for policy in (fresh, source))
+    mine, theirs = ((p.weights, p.scaling, p.image_scaling) for p in (fresh, source))
     if _shapes(mine) != _shapes(theirs):
         differences = [
             name
@@ -256,4 +299,4 @@ def _adopt(fresh: Policy, source: Policy) -> Policy:
             "the stored policy does not fit this run's networks; they differ in "
             + ", ".join(differences).replace("spec", "the task's spaces")
         )
-    return replace(fresh, weights=source.weights, scaling=source.scaling)
+    return replace(fresh, weights=theirs[0], scaling=theirs[1], image_scaling=theirs[2])

@@ -1,0 +1,83 @@
+"""Convert what earlier releases stored to the present format. Nothing else knows the old ones."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from covey.spaces import Box, map_boxes
+from covey.types import TeamSpec
+
+Arrays = dict[str, np.ndarray]
+POLICY = "common.learned.policy."
+
+
+def settings_from_1(values: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 kept images at full size, and stored a default buffer cut to the run's length."""
+    values = dict(values)
+    if "env_timeout" in values:  # an outside task
+        values["image_size"] = None
+    names = ("parallels", "horizon_size", "sequence_length", "running_steps", "buffer_size")
+    if all(type(values.get(name)) is int for name in names):
+        envs, horizon, length, steps, size = (values[name] for name in names)
+        smallest = envs * horizon * (-(-length // max(horizon, 1)) + 1)
+        if size == max(2 * steps, 4 * smallest) < 100_000:
+            values["buffer_size"] = 100_000
+    return values
+
+
+def spec_from_1(spec: TeamSpec) -> TeamSpec:
+    """State the layout that format 1 took each Box to have."""
+
+    def with_layout(box: Box) -> Box:
+        first = len(box.shape) == 3 and box.shape[0] < min(box.shape[1:])
+        sides = box.shape[1:] if first else box.shape[:2]
+        may_be_image = len(box.shape) == 3 or (len(box.shape) == 2 and box.dtype == "uint8")
+        layout: Any = "channels_first" if first else "channels_last"
+        layout = layout if may_be_image and min(sides) >= 8 else "flat"
+        return box if box.axes == layout else replace(box, layout=layout)
+
+    agents = (
+        replace(agent, observation_space=map_boxes(with_layout, agent.observation_space))
+        for agent in spec.agents
+    )
+    return replace(spec, agents=tuple(agents))
+
+
+def _scaling_from_1(arrays: Arrays, name: str) -> None:
+    if arrays.pop(f"{name}.count", None) is not None:
+        arrays[f"{name}.centre"] = arrays.pop(f"{name}.mean")
+        arrays[f"{name}.scale"] = np.sqrt(arrays.pop(f"{name}.variance") + np.float32(0.1))
+        arrays[f"{name}.limit"] = np.full_like(arrays[f"{name}.scale"], 10)
+
+
+def _image_scale_of_1(spec: TeamSpec) -> np.ndarray:
+    """[agent, channel]: format 1 divided uint8 images by 255, and took others as they were."""
+    assert spec.image_shape is not None
+    scale = np.ones((spec.n_agents, spec.image_shape[2]), np.float32)
+    for index, image, channels in spec.image_channels():
+        scale[index, channels] = 255 if image.dtype == "uint8" else 1
+    return scale
+
+
+def policy_from_1(arrays: Arrays, spec: TeamSpec, prefix: str = "") -> None:
+    _scaling_from_1(arrays, f"{prefix}scaling")
+    if spec.image_shape:
+        scale = _image_scale_of_1(spec)
+        arrays[f"{prefix}image_scaling.centre"] = np.zeros_like(scale)
+        arrays[f"{prefix}image_scaling.scale"] = scale
+        arrays[f"{prefix}image_scaling.limit"] = np.full_like(scale, np.finfo(np.float32).max)
+
+
+def checkpoint_from_1(arrays: Arrays, spec: TeamSpec, fresh: Mapping[str, Any]) -> None:
+    """`fresh` names the arrays of a new run, from which those that format 1 lacked are taken."""
+    policy_from_1(arrays, spec, POLICY)
+    _scaling_from_1(arrays, "common.learned.state_scaling")
+    arrays["common.fits_scaling"] = np.array(False)  # the weights depend on the stored scaling
+    for name, array in fresh.items():
+        if name.startswith("per_env.observed.") or name == "per_env.learner.skipped":
+            arrays[name] = np.asarray(array)
+        elif name.endswith(".image") and spec.image_dtype != "uint8" and name in arrays:
+            # Beside other images, uint8 ones were stored already divided.
+            arrays[name] = arrays[name] * _image_scale_of_1(spec)[:, None, None]
