@@ -7,6 +7,15 @@ from covey.observations import decode_observation
 from covey.spaces import Box
 
 
+def _observation(spec, index, vector, shades):
+    """`shades` run from 0 to 1, and so from 0 to 255 in a uint8 image."""
+    image = None if shades is None else shades.copy()
+    for owner, space, channels in spec.image_channels():
+        if owner == index and space.dtype == "uint8":
+            image[..., channels] = np.rint(255 * shades[..., channels])
+    return decode_observation(spec, index, vector, image)
+
+
 def behaviour(source):
     """Each agent's probabilities, or its Box actions, over four steps of one episode."""
     team = covey.load_policy(source, greedy=True)
@@ -17,7 +26,7 @@ def behaviour(source):
     for step in range(4):
         vector = np.sin(np.arange(spec.vector_size) + step)
         image = spec.image_shape and np.cos(np.indices(spec.image_shape).sum(0) + step) ** 2
-        seen = [decode_observation(spec, i, vector, image) for i in range(spec.n_agents)]
+        seen = [_observation(spec, i, vector, image) for i in range(spec.n_agents)]
         said = (
             [a.send(s) for a, s in zip(agents, seen, strict=True)] if design.message_bits else None
         )

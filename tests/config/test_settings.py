@@ -97,7 +97,7 @@ def test_presets_hold_only_settings_of_their_algorithm_and_survive_storing(algo)
         optional={
             "parallels": st.integers(1, 5000),
             "horizon_size": st.integers(1, 600),
-            "running_steps": st.integers(1, 10**9),
+            "running_steps": st.integers(5001, 10**9),
             "use_rnn": st.booleans(),
         },
     ),
@@ -105,6 +105,21 @@ def test_presets_hold_only_settings_of_their_algorithm_and_survive_storing(algo)
 def test_presets_make_way_for_what_the_user_chose(algo, task, chosen):
     resolved = settle(algo, task, **chosen).settings
     assert {name: getattr(resolved, name) for name in chosen} == chosen
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"training_frequency": 10**6}, {"start_training": 5000}, {"sequence_length": 1000}],
+    ids=str,
+)
+def test_a_run_that_would_end_before_its_first_update_is_refused(given):
+    with pytest.raises(SettingsError, match=f"before its first update.*{next(iter(given))}="):
+        settle("iql", running_steps=5000, **given)
+
+
+def test_a_very_short_run_updates_unless_the_user_said_otherwise():
+    short = settle("iql", running_steps=20).settings
+    assert short.start_training + short.training_frequency <= 20
 
 
 def test_a_quoted_task_option_is_stored_as_the_clean_one():

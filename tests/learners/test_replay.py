@@ -5,6 +5,7 @@ from probes import Treadmill, jit, kitchen_run, settings_for
 
 from covey.learners.replay import Replay
 from covey.maths.shards import Shards
+from covey.training.memory import size_in_bytes
 from covey.training.rollout import zeros
 from covey.types import Observation, Trajectory, View
 
@@ -32,8 +33,8 @@ def test_sequences_stay_whole_and_in_order_as_the_ring_wraps(use_rnn, length):
     buffer = zeros(replay.shapes(labelled(0)))
     for rollouts in range(1, 3 * CAPACITY):
         buffer = add(buffer, labelled(rollouts - 1), rollouts - 1, 77 * (rollouts - 1))
-        assert replay.ready(rollouts) == (rollouts * HORIZON >= length)
-        if not replay.ready(rollouts):
+        assert replay.ready(buffer, rollouts) == (rollouts * HORIZON >= length)
+        if not replay.ready(buffer, rollouts):
             continue
         batch, played_at = jax.device_get(sample(buffer, jax.random.key(rollouts), rollouts))
         label = batch.views.observation.vector[..., 0, 0].astype(int)
@@ -61,3 +62,38 @@ def test_replayed_fingerprints_are_those_of_collection_time():
     for fingerprints in batch.views.fingerprint[:-1]:
         np.testing.assert_allclose(fingerprints, truth, atol=1e-6)
     assert trainer.policy.progress == pytest.approx(trainer.steps / settings.running_steps)
+
+
+def replay_of(steps, **given):
+    sizes = {"parallels": ENVS, "horizon_size": HORIZON, "buffer_size": None, "batch_size": 1502}
+    return Replay(settings_for("iql", Treadmill(), running_steps=steps, **sizes | given), Shards())
+
+
+@pytest.mark.parametrize("played", [0, 2, CAPACITY, CAPACITY + 1, 2 * CAPACITY + 2])
+def test_a_buffer_that_grows_keeps_all_that_was_whole_and_goes_on_in_order(played):
+    small, large = replay_of(10**6, buffer_size=ENVS * HORIZON * CAPACITY), replay_of(300)
+    buffer = zeros(small.shapes(labelled(0)))
+    for rollouts in range(played + 3):
+        if rollouts == played:
+            buffer = large.resized(jax.device_get(buffer), large.shapes(labelled(0)), played)
+        buffer = jit(small.add)(buffer, labelled(rollouts), rollouts, 0)
+    batch, _ = jax.device_get(jit(large.sample)(buffer, jax.random.key(0), played + 3))
+    label = batch.views.observation.vector[..., 0, 0].astype(int)
+    np.testing.assert_array_equal(label[1], label[0] + 1)
+    np.testing.assert_array_equal(batch.actions[0, :, 0], label[0])
+    oldest = 0 if played <= CAPACITY else played - CAPACITY + 1
+    assert set(label[0] % 1000) == set(range(oldest * HORIZON, (played + 3) * HORIZON))
+
+
+def test_the_default_buffer_is_bounded_by_the_run_by_slots_and_by_memory():
+    def slots_and_bytes(steps, observation):
+        shapes = replay_of(steps).shapes(
+            labelled(0)._replace(views=labelled(0).views._replace(observation=observation))
+        )
+        return shapes.capacity * ENVS * HORIZON, size_in_bytes(shapes)
+
+    small = labelled(0).views.observation
+    frames = small._replace(image=np.zeros((HORIZON + 1, ENVS, AGENTS, 84, 84, 3), np.uint8))
+    assert 2000 <= slots_and_bytes(1000, small)[0] < 2100
+    assert 99_900 < slots_and_bytes(10**7, small)[0] <= 100_000
+    assert 0.49 < slots_and_bytes(10**7, frames)[1] / 2**30 < 0.51

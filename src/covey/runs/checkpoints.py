@@ -10,7 +10,7 @@ from covey.formats import NewerFormatError
 from covey.runs import migrations
 from covey.runs.folder import RunFolder
 from covey.runs.metrics import Row
-from covey.runs.storage import load_arrays, save_arrays, writing
+from covey.runs.storage import load_arrays, save_arrays, stored_version, writing
 from covey.runs.trees import fill, layout, named_arrays
 
 ENVIRONMENT, ENDED = "per_env.cursor.env.", "per_env.cursor.view.ended"
@@ -62,7 +62,7 @@ def load_checkpoint(folder: RunFolder, template: Any) -> tuple[Checkpoint | None
             problems.append(str(error))
             continue
         rows = json.loads(arrays.pop("rows").tobytes())
-        if header["format_version"] == 1:
+        if stored_version(path) == 1:
             spec = template.common.learned.policy.design.spec
             migrations.checkpoint_from_1(arrays, spec, named_arrays(template))
         notes = [f"{problem}; using an older checkpoint" for problem in problems]

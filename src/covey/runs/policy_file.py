@@ -13,7 +13,7 @@ from covey.policies.design import Design
 from covey.policies.policy import Policy
 from covey.runs import migrations
 from covey.runs.folder import policy_path
-from covey.runs.storage import load_arrays, save_arrays
+from covey.runs.storage import load_arrays, save_arrays, stored_version
 from covey.runs.trees import fill, named_arrays
 
 
@@ -37,7 +37,7 @@ def read_policy(source: str | PathLike[str], best: bool = False) -> tuple[Policy
     path = policy_path(source, best)
     arrays, header = load_arrays(path, "policy")
     design = pydantic.TypeAdapter(Design).validate_python(header["design"])
-    if header["format_version"] == 1:
+    if stored_version(path) == 1:
         design = replace(design, spec=migrations.spec_from_1(design.spec))
         migrations.policy_from_1(arrays, design.spec)
     template = Policy.create(design, np.random.default_rng(0))

@@ -90,8 +90,7 @@ def save_arrays(path: Path, kind: str, arrays: Mapping[str, Any], header: Any) -
         _sort_header(partial)
 
 
-def load_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The arrays, and the header with the file's `format_version` added."""
+def load_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], Any]:
     if not path.is_file():
         raise RunError(f"there is no {kind} at {path}")
     try:
@@ -108,6 +107,10 @@ def load_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str,
         ) from None
     if _checksum(arrays, metadata.get("header", "")) != metadata.get("crc32"):
         raise RunError(f"{path} is damaged: its checksum is wrong")
-    return arrays, json.loads(metadata["header"]) | {
-        "format_version": int(metadata["format_version"])
-    }
+    return arrays, json.loads(metadata["header"])
+
+
+def stored_version(path: Path) -> int:
+    """The format version of a file that `load_arrays` has accepted."""
+    with safetensors.safe_open(path, "numpy") as file:
+        return int(file.metadata()["format_version"])
