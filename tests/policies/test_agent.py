@@ -12,7 +12,7 @@ from probes import Errand, Kitchen, assemble, blind_cook_run, rollouts, shaken, 
 
 import covey
 from covey.errors import SettingsError, TaskError
-from covey.maths.statistics import Moments
+from covey.maths.scaling import Scaling
 from covey.policies.seeds import shared_signal
 from covey.runs.policy_file import save_policy
 from covey.spaces import Box, Discrete, MultiDiscrete
@@ -36,7 +36,7 @@ def saved(policy, folder):
 def test_loaded_agents_have_the_training_policys_probabilities(algo, given, tmp_path):
     common = {"use_rnn": True, "use_last_action": True, "use_obsnorm": True}
     policy = assemble(algo, Kitchen(), **common, **given)[1].policy
-    scaling = Moments(*np.abs(shaken(np.full((3, 3, 11), 0.5, "f4"))))
+    scaling = Scaling(*np.abs(shaken(np.full((3, 3, 11), 0.5, "f4"))))
     policy = replace(policy, scaling=scaling, progress=np.float32(2))
     team = covey.load_policy(saved(policy, tmp_path), greedy=False)
     # The bounded softmax only explores, so a loaded agent plays without it.
