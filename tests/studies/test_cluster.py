@@ -9,7 +9,9 @@ import sys
 from importlib.util import find_spec
 
 import pytest
+from tiny_studies import STUDY
 
+from covey.config.files import dump_yaml
 from covey.errors import RunError
 from covey.studies.transfer import Mirror, unpack
 
@@ -99,11 +101,6 @@ def test_a_cluster_that_loses_a_node_gives_the_local_scores(tmp_path):
         records = [json.loads((run / "run.json").read_text()) for run in (local, spread)]
         assert records[0]["evaluation"] == records[1]["evaluation"]
 
-    evaluate = [sys.executable, "-m", "covey", "evaluate", spread, "--episodes", "2"]
-    subprocess.run(
-        evaluate, cwd=tmp_path, env=environment, check=True
-    )  # the user's own run needs no flag
-
     diary = [json.loads(line) for line in (tmp_path / "diary").read_text().splitlines()]
     assert not any(str(tmp_path) in path for entry in diary for path in entry[3:])
     first_rows = {}
@@ -120,6 +117,25 @@ def test_a_cluster_that_loses_a_node_gives_the_local_scores(tmp_path):
     for address in network["listening"] + network["peers"]:
         assert ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
     assert not any("dashboard.py" in command for command in network["commands"])
+
+
+@pytest.mark.slow
+@needs_ray
+def test_the_command_tunes_a_users_module_on_a_ray_of_its_own(tmp_path):
+    (tmp_path / "kitchen.py").write_text(KITCHEN)
+    tune = {"trials": 2, "ranges": {"ent_coef": [0, 0.01]}}
+    study = STUDY | {"tasks": "python/kitchen:make", "seeds": 1, "tune": tune}
+    (tmp_path / "study.yaml").write_text(dump_yaml(study))
+    environment = os.environ | {"RAY_AUTH_TOKEN": secrets.token_hex()}
+
+    def command(*words):
+        program = [sys.executable, "-m", "covey", *words]
+        subprocess.run(program, cwd=tmp_path, env=environment, timeout=300, check=True)
+
+    command("study", "study.yaml", "--out", "out", "--ray", "local", "--workers", "1")
+    (run,) = tmp_path.glob("out/*/iac/seed0")
+    assert json.loads((run / "run.json").read_text())["status"] == "finished"
+    command("evaluate", run, "--episodes", "2")  # the user's own run needs no flag
 
 
 def test_a_mirror_carries_changes_and_removals(tmp_path):

@@ -51,6 +51,7 @@ SETTINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", SETTINGS)
 def test_four_devices_learn_as_well_as_one_and_stay_in_step(algo, tmp_path):
     command = [sys.executable, "-c", PROGRAM, algo, json.dumps(COMMON | SETTINGS[algo])]

@@ -133,6 +133,7 @@ def test_a_whole_config_trains_from_the_command(tmp_path, capsys):
     agents.finish()
 
 
+@pytest.mark.slow
 def test_the_example_learns_and_loads_its_model(monkeypatch, capsys):
     scores = []
     for test in "01":
