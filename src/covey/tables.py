@@ -40,7 +40,7 @@ def format_table(header: Sequence[str], rows: Sequence[Sequence[str]], width: in
             for parts in itertools.zip_longest(*cells, fillvalue="")
         ]
 
-    rule = "─" * (sum(widths) + width - room)
+    rule = "-" * (sum(widths) + width - room)
     return [*lines(header), rule, *itertools.chain(*map(lines, rows))]
 
 

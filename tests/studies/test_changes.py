@@ -78,6 +78,8 @@ def test_a_changed_module_is_trained_again_and_its_old_run_is_kept(kitchen, tmp_
     kitchen("pantry/menu.py", KITCHEN["pantry/menu.py"])
     assert not run()[1]
     assert metrics(folder) == before
+    both = covey.report(folder, tmp_path / "out" / "superseded", out=False, verbose=False)
+    assert [arm[:12] for arm in both.arms] == ["iac version="] * 2
     assert len(covey.evaluate(folder, episodes=2).returns) == 2
 
 
@@ -166,6 +168,7 @@ def test_of_a_script_only_what_the_task_uses_counts(old, new, matters):
     assert (digests(SCRIPT) != digests(SCRIPT.replace(old, new))) == matters
 
 
+@pytest.mark.slow
 def test_a_script_has_the_same_digest_in_every_process():
     show = """
 import covey

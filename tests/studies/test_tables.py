@@ -21,7 +21,7 @@ def test_a_table_fits_with_every_word_whole(width):
 def test_columns_line_up():
     assert format_table(["a", "b"], [["名前", "one two"], ["x", ""]], 11) == [
         "a     b",
-        "───────────",
+        "-----------",
         "名前  one",
         "      two",
         "x",

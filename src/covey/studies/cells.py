@@ -27,7 +27,12 @@ INCIDENTAL = (
     *("devices", "env_workers", "env_timeout"),
 )
 """Settings that say where and how a run is done, not what it is."""
-ADDED_SETTINGS: dict[str, Any] = {"test_steps": None}
+ADDED_SETTINGS: dict[str, Any] = {
+    "test_steps": None,
+    "use_rewnorm": False,
+    "image_layout": None,
+    "image_size": None,
+}
 """Settings that the first stored studies lack, each with the value that changes nothing."""
 
 
@@ -61,6 +66,8 @@ def essentials(values: Mapping[str, Any]) -> dict[str, Any]:
     kept = {
         name: value for name, value in kept.items() if (name, value) not in ADDED_SETTINGS.items()
     }
+    if kept.get("buffer_size", 0) is None:  # stored studies spell out the size that this stands for
+        kept["buffer_size"] = 100_000
     if is_whole_config(options := kept.get("env_args", {})):
         kept["env_args"] = essentials(options)
     return kept
@@ -114,12 +121,12 @@ def _reading(path: Path) -> Iterator[Any]:
 
 def write_ingredients(folder: Path, parts: Mapping[str, str]) -> None:
     """A part that cannot be found just now keeps its digest."""
-    if (known := _stored_ingredients(folder)) != (merged := {**known, **parts}):
+    if (known := stored_ingredients(folder)) != (merged := {**known, **parts}):
         record = {"format_version": FORMAT_VERSION, "digests": merged}
         write_text(folder / INGREDIENTS, json.dumps(record, indent=1) + "\n")
 
 
-def _stored_ingredients(folder: Path) -> dict[str, str]:
+def stored_ingredients(folder: Path) -> dict[str, str]:
     if not (path := folder / INGREDIENTS).exists():
         return {}
     with _reading(path) as record:
@@ -128,7 +135,7 @@ def _stored_ingredients(folder: Path) -> dict[str, str]:
 
 def changed_ingredient(folder: Path, parts: Mapping[str, str]) -> str | None:
     """One that is known to differ from what the results in `folder` were made with."""
-    known = _stored_ingredients(folder)
+    known = stored_ingredients(folder)
     return next((name for name, digest in parts.items() if known.get(name, digest) != digest), None)
 
 

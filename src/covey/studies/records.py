@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,7 +13,16 @@ import numpy as np
 from covey.errors import CoveyError, RunError, unknown
 from covey.runs.folder import CONFIG, RECORD, RunFolder
 from covey.runs.metrics import read_metrics
-from covey.studies.cells import DONE, ERROR, MANIFEST, read_manifest, status, stored_essentials
+from covey.studies.cells import (
+    DONE,
+    ERROR,
+    MANIFEST,
+    digest,
+    read_manifest,
+    status,
+    stored_essentials,
+    stored_ingredients,
+)
 from covey.studies.text import first_line, printable
 from covey.xuance.configs import task_keys
 
@@ -32,6 +41,7 @@ class RunRecord:
     record: dict[str, Any] = field(repr=False)
     curves: dict[str, np.ndarray] = field(repr=False)
     values: np.ndarray = field(repr=False)
+    ingredients: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def score(self) -> float:
@@ -69,7 +79,10 @@ def _read(path: Path, task: str | None, arm: str | None, metric: str) -> RunReco
     known = np.flatnonzero(~np.isnan(column))
     curves = {name: values[known] for name, values in curves.items()}
     task, arm = printable(task or settings["task"]), printable(arm or settings["algo"])
-    return RunRecord(path, task, arm, record["seed"], settings, record, curves, column[known])
+    parts = stored_ingredients(path)
+    return RunRecord(
+        path, task, arm, record["seed"], settings, record, curves, column[known], parts
+    )
 
 
 def _flat(run: RunRecord, of_the_task: bool) -> dict[str, str]:
@@ -94,8 +107,13 @@ def _tell_apart(
     for group in groups.values():
         names = dict.fromkeys(name for run in group for name in flat[run])
         differing = [name for name in names if len({flat[run].get(name) for run in group}) > 1]
+        versions = {pair for run in group for pair in run.ingredients.items() if label == "arm"}
+        edited = sorted(
+            name for name, count in Counter(n for n, _ in versions).items() if count > 1
+        )
         for run in group:
             words = [f"{name}={flat[run][name]}" for name in differing if name in flat[run]]
+            words += [f"version={digest(list(map(run.ingredients.get, edited))):.6}"] * bool(edited)
             text: Any = printable(" ".join([getattr(run, label), *words]))
             renamed[run] = replace(run, **{label: text})
     return [renamed[run] for run in runs]
