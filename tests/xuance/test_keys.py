@@ -37,9 +37,25 @@ def test_iac(runner):
     assert {"learner", "use_global_state", "huber_delta", "activation_action"} < idle_keys(built)
 
 
-def test_a_config_that_cannot_learn_is_told_so(runner):
-    (notice,) = runner(config("iql", start_training=5000, running_steps=2000)).notices
-    assert "nothing will be learned" in notice
+def test_a_config_that_cannot_learn_is_refused(runner):
+    with pytest.raises(SettingsError, match="before its first update"):
+        runner(config("iql", start_training=5000, running_steps=2000))
+
+
+@pytest.mark.parametrize(("algo", "noted"), [("iac", True), ("coma", True), ("ippo", False)])
+def test_passes_and_minibatches_keep_their_counts(runner, algo, noted):
+    built = runner(config(algo, n_epochs=10, n_minibatch=2))
+    holds(built.settings, n_epochs=10, n_minibatch=2)
+    assert ("later updates are weighted" in built.notices[0]) == noted
+
+
+def test_rewards_are_scaled_only_if_a_whole_config_says_so(runner, monkeypatch):
+    monkeypatch.setitem(covey.REGISTRY_MULTI_AGENT_ENV, "Depot", Depot)
+    values = config("iql", env_name="Depot", env_id="north")
+    holds(runner(values).settings, use_rewnorm=False)
+    built = runner(values | {"use_rewnorm": True, "rewnorm_range": 5})
+    holds(built.settings, use_rewnorm=True)
+    assert idle_keys(built) & {"use_rewnorm", "rewnorm_range"} == {"rewnorm_range"}
 
 
 def test_coma_keeps_out_what_xuances_learner_ignores(runner):
