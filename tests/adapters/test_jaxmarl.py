@@ -54,6 +54,18 @@ def test_get_world_state_is_the_state():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:MABrax")
+def test_mabraxs_limit_is_a_time_out_with_its_last_observation(monkeypatch):
+    mjcf = pytest.importorskip("brax.io.mjcf")
+    monkeypatch.setattr(mjcf, "validate_model", id)  # it reads fields that MuJoCo has dropped
+    pool = CompiledPool(built("hopper_3x1", episode_length=2), 1)
+    first = pool.reset([0])
+    (_, before), (last, outcome) = (pool.step(np.ones((1, 3, 1), np.float32)) for _ in range(2))
+    assert outcome.truncated[0] and not (outcome.terminated[0] or before.truncated[0])
+    assert last.alive.all() and not np.allclose(last.vector, first.vector)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("env_id", ["storm", "storm_2p", "storm_np"])
 def test_storm(env_id):
     env = built(env_id, num_inner_steps=12)

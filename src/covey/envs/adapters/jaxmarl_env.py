@@ -212,6 +212,9 @@ class JaxMarlEnv(Env):
             allies, enemies = (side.any() for side in jnp.split(units, [self.env.num_allies]))
             truncated = done & allies & enemies
             info["won"] = (allies & ~enemies).astype(jnp.float32)
+        elif descends_from(self.env, "MABraxEnv") and not self.env.auto_reset:
+            truncated = done & (infos["truncation"] > 0)
+            alive |= truncated
         elif self.time_limit is not None and not self.resets_itself:
             # JaxMARL has one flag for both kinds of end. A true end would come at any time.
             true_end, survivors = self._ends_without_limit(state, actions, key)

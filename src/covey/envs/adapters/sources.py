@@ -24,6 +24,7 @@ from covey.errors import SettingsError, unknown
 _CONFIG_NAMES = {"config", "configs", "env_config", "cfg", "args"}
 _REGISTRY_ID = re.compile(r"^(?!.*\.py$)([\w.-]+/[\w.-]+|[\w.-]+-v\d+)$")
 """It has a namespace or a version, which no name in Python has."""
+_MABRAX = "ant_4x2", "halfcheetah_6x1", "hopper_3x1", "humanoid_9|8", "walker2d_2x3"
 _IN_EVERY_CONFIG = {
     "render_mode": "rgb_array",
     "render": False,
@@ -251,6 +252,8 @@ def _from_jaxmarl(env_id: str, options: dict[str, Any]) -> Builder:
             if clash := options.keys() & {"scenario", "num_allies", "num_enemies"}:
                 raise SettingsError(f"map_name cannot be combined with {min(clash)}")
             options["scenario"] = smax.map_name_to_scenario(map_name)
+    if env_id in _MABRAX:  # or an episode's last observation would be the next one's first
+        options = {"auto_reset": False} | options
     if env_id == "overcooked" and isinstance(layout := options.get("layout"), str):
         layouts = _import("jaxmarl.environments.overcooked").overcooked_layouts
         if layout not in layouts:
