@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ from PIL import Image
 
 import covey
 from covey.cli import main
+from covey.config import listing
 from covey.config.files import read_yaml
 
 SPREAD = "mpe/simple_spread_v3"
@@ -97,3 +99,16 @@ def test_list_names_every_algorithm_and_family(capsys):
     assert covey_command("list") == 0
     words = capsys.readouterr().out.split()
     assert {"iac", "coma", "qmix", SPREAD, "smax/2s3z", "games/two_stoves"} <= set(words)
+
+
+@pytest.mark.parametrize("width", [40, 80])
+@pytest.mark.parametrize("what", ["algorithms", "settings"])
+def test_a_narrow_terminal_splits_no_word(what, width, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", str(width))
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert covey_command("list", what) == 0
+    printed = set(re.sub(r"\x1b\[[\d;]*m", "", capsys.readouterr().out).split())
+    assert {
+        word for row in getattr(listing, what)() for cell in row for word in cell.split()
+    } <= printed

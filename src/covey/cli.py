@@ -27,10 +27,12 @@ def _settings(words: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _env_args(words: tuple[str, ...]) -> dict[str, Any]:
+    from covey.config.stored import from_stored
+
     options = _settings(words)
     for key in options.keys() - {"env_args"}:
         raise SettingsError(f"only task options go here, such as env_args.N=6, not {key}")
-    env_args: dict[str, Any] = options.get("env_args", {})
+    env_args: dict[str, Any] = from_stored(options.get("env_args", {}))
     return env_args
 
 
@@ -49,6 +51,7 @@ def train(
     config: Path | None = None,
     seeds: int | None = None,
     out: Path | None = None,
+    trust: bool = False,
 ) -> None:
     """Train a team, such as: covey train iac mpe/simple_spread_v3 seed=1
 
@@ -59,23 +62,26 @@ def train(
         config: A YAML file of settings, laid over the preset.
         seeds: Train this many seeds side by side, each in a run folder inside --out.
         out: The run folder. By default, a new one under runs/.
+        trust: Allow the code and task options that someone else's config file names.
     """
     from covey.runner import Runner, settle
 
-    resolved = settle(config, _settings(settings), named={"algo": algo, "task": task})
+    resolved = settle(config, _settings(settings), named={"algo": algo, "task": task}, trust=trust)
     runner = Runner(resolved, out=out)
     (runner if seeds is None else runner.with_seeds(seeds)).run()
 
 
 @app.command(sort_key=2)
-def resume(run: Path, /, *settings: str) -> None:
+def resume(run: Path, /, *settings: str, task: str | None = None, trust: bool = False) -> None:
     """Go on from a run's last checkpoint.
 
     Args:
         run: The run folder.
         settings: Changes as key=value. A larger running_steps extends a finished run.
+        task: The run's own task. Naming it allows its code.
+        trust: Allow the code that someone else's run names.
     """
-    covey.resume(run, **_settings(settings))
+    covey.resume(run, env=task, trust=trust, **_settings(settings))
 
 
 @app.command(sort_key=3)
@@ -86,6 +92,8 @@ def evaluate(
     episodes: int = 100,
     task: str | None = None,
     seed: int = 0,
+    steps: int | None = None,
+    trust: bool = False,
     best: bool = False,
     greedy: bool = False,
     sample: bool = False,
@@ -99,6 +107,8 @@ def evaluate(
         episodes: How many episodes to play.
         task: Another compatible task, such as the original package's.
         seed: Chooses the episodes.
+        steps: The most steps to play in an episode. By default, 1,000 if the task never ends.
+        trust: Allow the code that someone else's run names.
         best: Take the run's best policy, not its last.
         greedy: Play the likeliest actions. The default for Q policies.
         sample: Sample the actions. The default for actor-critic policies.
@@ -106,9 +116,14 @@ def evaluate(
     """
     from contextlib import redirect_stdout
 
-    choices = {"env_args": _env_args(options), "best": best, "greedy": _greedy(greedy, sample)}
+    choices: dict[str, Any] = {
+        "env_args": _env_args(options),
+        "best": best,
+        "greedy": _greedy(greedy, sample),
+    }
+    choices |= {"seed": seed, "steps": steps, "trust": trust}
     with redirect_stdout(sys.stderr):  # environments may print
-        evaluation = covey.evaluate(run, task, episodes, seed=seed, **choices)
+        evaluation = covey.evaluate(run, task, episodes, verbose=True, **choices)
     print(json.dumps(evaluation.summary()) if as_json else evaluation)
 
 
@@ -121,6 +136,8 @@ def watch(
     episodes: int = 1,
     task: str | None = None,
     seed: int = 0,
+    steps: int | None = None,
+    trust: bool = False,
     fps: int = 10,
     best: bool = False,
     greedy: bool = False,
@@ -135,13 +152,20 @@ def watch(
         episodes: How many episodes to film.
         task: Another compatible task, such as the original package's.
         seed: Chooses the episodes.
+        steps: The most steps to play in an episode. By default, 1,000 if the task never ends.
+        trust: Allow the code that someone else's run names.
         fps: Steps shown each second.
         best: Take the run's best policy, not its last.
         greedy: Play the likeliest actions. The default for Q policies.
         sample: Sample the actions. The default for actor-critic policies.
     """
-    choices = {"env_args": _env_args(options), "best": best, "greedy": _greedy(greedy, sample)}
-    print(f"Wrote {covey.watch(run, out, episodes, task=task, seed=seed, fps=fps, **choices)}")
+    choices: dict[str, Any] = {
+        "env_args": _env_args(options),
+        "best": best,
+        "greedy": _greedy(greedy, sample),
+    }
+    choices |= {"seed": seed, "steps": steps, "trust": trust}
+    print(f"Wrote {covey.watch(run, out, episodes, task=task, fps=fps, **choices)}")
 
 
 @app.command(sort_key=5)
@@ -224,9 +248,11 @@ def list_(what: Literal["algorithms", "tasks", "settings"] | None = None, /) -> 
         header, *rows = getattr(listing, name)()
         table = Table(*header, box=box.SIMPLE_HEAD, pad_edge=False)
         table.columns[0].no_wrap = True
+        for column, cells in zip(table.columns, zip(header, *rows, strict=True), strict=True):
+            column.min_width = max(len(word) for cell in cells for word in cell.split())
         for row in rows:
             table.add_row(*map(Text, row))
-        console.print(table)
+        console.print(table, crop=False)
 
 
 def main(arguments: list[str] | None = None) -> None:

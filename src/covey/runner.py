@@ -13,25 +13,28 @@ import numpy as np
 from covey.config.files import read_yaml
 from covey.config.resolve import Resolved, merge, resolve
 from covey.config.settings import Settings
+from covey.config.stored import from_stored
+from covey.config.tasks import CLASS_KEY, REGISTRY_ENV
 from covey.config.validation import validate
 from covey.envs.registry import Task, make_task, task_name
 from covey.errors import RunError, SettingsError, unknown
 from covey.garbage import collector_paused
 from covey.runs.folder import LAST_POLICY, RunFolder, require_unused, run_prefix
 from covey.runs.metrics import read_metrics, require_logger
+from covey.trust import remember_task, require_task, task_code
 from covey.xuance import configs
 
 if TYPE_CHECKING:
     from covey.policies.team import TrainedTeam
     from covey.studies.seeds import Seeds
     from covey.training.callbacks import Callback
-    from covey.training.evaluation import Evaluation
     from covey.training.loop import Run
+    from covey.training.scores import Evaluation
 
 PathName = str | PathLike[str]
 FREE_ON_RESUME = (
     *("running_steps", "log_interval", "eval_interval", "test_episode", "checkpoint_seconds"),
-    *("keep_checkpoints", "logger", "project_name", "verbose"),
+    *("test_steps", "keep_checkpoints", "logger", "project_name", "verbose"),
     *("devices", "env_workers", "env_timeout"),
 )
 
@@ -69,6 +72,7 @@ class Runner:
         out: PathName | None = None,
         callbacks: Sequence[Callback] = (),
         amend: Callable[[Mapping[str, Any]], Resolved] | None = None,
+        trust: bool = False,
     ) -> None:
         """`amend` resolves the settings again with some changed, so that schedules follow."""
         self.settings, self.notices = resolved
@@ -76,7 +80,7 @@ class Runner:
         self.source = self.settings.task if source is None else source
         self.out = None if out is None else Path(out).expanduser()
         self.callbacks = (callbacks,) if callable(callbacks) else tuple(callbacks)
-        self._last_run = self.out
+        self._last_run, self._trust = self.out, trust
         require_logger(self.settings)
 
     def with_seeds(self, seeds: int | list[int]) -> Seeds:
@@ -99,6 +103,8 @@ class Runner:
             print(f"Note: {notice}", file=sys.stderr)
         with collector_paused():
             from covey.training.loop import Run
+        if task_name(self.source) == self.settings.task:  # a resumed run may be given another
+            remember_task(self.settings.task, self.settings.env_args)
         task = self.build_task() if task is None else task
         return Run(self.settings, task, folder or self.out, self.callbacks)
 
@@ -157,7 +163,14 @@ class Runner:
             if (value := getattr(settings, name)) != Settings.model_fields[name].default:
                 team.origin = replace(team.origin, **{name: value})
         evaluation = evaluate(
-            team, self.source, settings.test_episode, seed=settings.seed, env_args=settings.env_args
+            team,
+            self.source,
+            settings.test_episode,
+            seed=settings.seed,
+            env_args=settings.env_args,
+            steps=settings.test_steps,
+            trust=self._trust,
+            verbose=settings.verbose,
         )
         if settings.verbose:
             print(f"{path}: {evaluation}")
@@ -167,17 +180,40 @@ class Runner:
         return Result(path, settings, team.origin.steps, seconds, evaluation, team, metrics)
 
 
+def _require_trusted_config(
+    path: Path, file: Mapping[str, Any], given: Mapping[str, Any], trust: bool
+) -> None:
+    """A config may give options to a task that the user names, unless it comes from a run."""
+    config, typed = merge(file, given), given.get("env_args", {})
+    options = dict(from_stored(file.get("env_args", {})))
+    if CLASS_KEY in file:  # XuanCe's keys become options of a class that is built from a config
+        options.setdefault(CLASS_KEY, file[CLASS_KEY])
+    task = str(config.get("task") or f"{config.get('env_name')}/{config.get('env_id')}")
+    naming = {"task"} if config.get("task") else {"env_name", "env_id"}
+    named = naming & config.keys() <= given.keys() or task.partition("/")[0] in REGISTRY_ENV
+    from_run = "format_version" in file or path.with_name(LAST_POLICY).exists()
+    if from_run or not named or CLASS_KEY in options:
+        own = task_code(str(file.get("task")), options)
+        if not (named and own and own.is_trusted()):  # the user's own run, for another task
+            require_task(path, task, options, trust=trust, named=named, given=typed, flag="")
+
+
 def settle(
     config_path: PathName | None,
     *layers: Mapping[str, Any],
     named: Mapping[str, Any],
     parsed: Mapping[str, Any] | None = None,
     source: Any = None,
+    trust: bool = False,
 ) -> Resolved:
     """Settings from a file and later `layers`, for the algorithm and task that the call `named`."""
     for name in named.keys() & merge(*layers[-1:]).keys():
         raise SettingsError(f"{name} is given twice")
     file = {} if config_path is None else read_yaml(config_path)
+    if config_path is not None:  # first, since reading XuanCe's keys may build the task
+        flags = {key: value for key, value in (parsed or {}).items() if value is not None}
+        given = merge(flags, *layers, named)
+        _require_trusted_config(Path(config_path).expanduser(), merge(file), given, trust)
     return configs.settle(file, parsed or {}, merge(*layers, named), source)
 
 
@@ -191,13 +227,14 @@ def get_runner(
     out: PathName | None = None,
     callbacks: Sequence[Callback] = (),
     seeds: int | list[int] | None = None,
+    trust: bool = False,
     **settings: Any,
 ) -> Runner | Seeds:
     """A runner for `algo` on a task. Later layers win: preset, file, `parser_args`, keywords.
 
     `env` is a family with `env_id`, a whole task name, or a class or factory. `out` is the run
     folder itself; without it, each run gets a new folder under `log_dir`. With `seeds`, it holds a
-    run folder for each.
+    run folder for each. `trust` allows code that only the file, or a tested run, names.
     """
     named: dict[str, Any] = {} if algo is None else {"algo": algo}
     if isinstance(env, str):
@@ -210,31 +247,42 @@ def get_runner(
     source = None if isinstance(env, str) else env
 
     def amend(changes: Mapping[str, Any]) -> Resolved:
-        return settle(
-            config_path, {**settings, **changes}, named=named, parsed=parsed, source=source
-        )
+        layer = {**settings, **changes}
+        return settle(config_path, layer, named=named, parsed=parsed, source=source, trust=trust)
 
-    runner = Runner(amend({}), source, out, callbacks, amend)
+    runner = Runner(amend({}), source, out, callbacks, amend, trust)
     return runner if seeds is None else runner.with_seeds(seeds)
 
 
 def resume(
-    run_dir: PathName, *, env: Any = None, callbacks: Sequence[Callback] = (), **changes: Any
+    run_dir: PathName,
+    *,
+    env: Any = None,
+    callbacks: Sequence[Callback] = (),
+    trust: bool = False,
+    **changes: Any,
 ) -> Result:
     """Go on from a run's last checkpoint. A larger `running_steps` extends a finished run.
 
-    Pass `env` again if it was defined in a script or notebook.
+    Pass `env` again if it was defined in a script or notebook. `trust` allows the code that
+    someone else's run names.
     """
     folder = RunFolder(run_dir)
     stored = folder.stored_settings()
     # A later release's presets must not reach into a run that is under way.
     resolved = resolve(stored, changes, tuned=False)
     before, after = resolve(stored, tuned=False).settings.effective(), resolved.settings.effective()
-    for name in merge(changes):
+    changes = merge(changes)
+    if isinstance(env, str):
+        changes["task"] = after["task"] = env
+    for name in changes:
         if name not in FREE_ON_RESUME and after.get(name) != before.get(name):
             raise SettingsError(
                 f"{name} cannot change in a resumed run; start a new one with init_from={run_dir}"
             )
+    task, options = resolved.settings.task, resolved.settings.env_args
+    named, given = env is not None, changes.get("env_args")
+    require_task(folder.path, task, options, trust=trust, named=named, given=given)
     runner = Runner(resolved, env, callbacks=callbacks)
     with folder.locked():
         return runner._train(folder)

@@ -9,12 +9,9 @@ from scipy import stats
 
 import covey
 from covey.cli import main
-from covey.config.resolve import resolve
 from covey.envs.registry import make_task
-from covey.policies.design import Design
-from covey.policies.policy import Policy
-from covey.runs.policy_file import Origin, save_policy
 from covey.spaces import Box, Discrete
+from covey.training.scores import Evaluation
 
 
 class ShortOrLong(covey.Env):
@@ -72,14 +69,6 @@ def test_the_command_scores_on_the_original_package(tmp_path, capsys):
     assert stats.ttest_ind(ours.returns, printed["returns"]).pvalue > 0.001
 
 
-def test_a_policy_file_cannot_choose_code_for_a_task_that_the_user_names(tmp_path):
-    task, path = "pettingzoo/mpe2.simple_spread_v4", tmp_path / "policy.safetensors"
-    policy = Policy.create(
-        Design.of(resolve({"algo": "iac", "task": task}).settings, make_task(task).spec),
-        np.random.default_rng(0),
-    )
-    planted = {"env_class": "no_such_module:payload", "max_cycles": 3}
-    save_policy(path, policy, Origin("iac", task, planted, "mean", 0, env_workers=0))
-    with pytest.raises(covey.CoveyError, match="no_such_module"):
-        covey.evaluate(path, episodes=1)
-    assert covey.evaluate(path, task, episodes=1).lengths.tolist() == [3]
+def test_large_returns_are_printed_in_full():
+    text = str(Evaluation(np.array([-27_110.0, -27_112.0]), np.ones(2), None, "mean"))
+    assert text.startswith("mean return -27,111 (95% interval -27,124 to -27,098) over 2 episodes")

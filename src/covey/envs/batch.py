@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from covey.envs.base import Env, EnvPool
+from covey.maths.noise import words
 from covey.types import Array, Observation, Outcome
 
 
@@ -71,21 +72,31 @@ def advance(
     return states, env.observe_batch(states), outcome
 
 
+def slot_keys(seeds: Array, first: Array, count: int) -> Array:
+    """[slot, env, 2]: key data for `count` slots of the episodes that `seeds` stand for.
+
+    Slot 0 is the reset. Whatever plays a seed takes its keys from here, and so meets one episode.
+    """
+    drawn = words(jnp.stack([seeds, seeds], axis=1), 2 * count, 2 * first)
+    return jnp.moveaxis(drawn.reshape(count, 2, -1), 1, 2)
+
+
+def as_keys(data: Array) -> Array:
+    return jax.random.wrap_key_data(data, impl="threefry2x32")
+
+
 @lru_cache(maxsize=16)
 def _compile(env: Env) -> tuple[Any, Any]:
-    def split(keys: Array) -> Array:
-        return jax.vmap(jax.random.split, out_axes=1)(keys)
-
     def reset(seeds: Array) -> tuple[Any, Observation]:
-        keys, now = split(jax.vmap(jax.random.key)(seeds))
-        states = env.reset_batch(now)
-        return (states, jnp.zeros(len(seeds), bool), keys), env.observe_batch(states)
+        states = env.reset_batch(as_keys(slot_keys(seeds, 0, 1)[0]))
+        return (states, jnp.zeros(len(seeds), bool), seeds, jnp.int32(1)), env.observe_batch(states)
 
     def step(carry: Any, actions: Array) -> tuple[Any, tuple[Observation, Outcome]]:
-        states, ended, keys = carry
-        keys, now = split(keys)
-        states, observation, outcome = advance(env, states, ended, actions, now)
-        return (states, outcome.terminated | outcome.truncated, keys), (observation, outcome)
+        states, ended, seeds, slot = carry
+        keys = as_keys(slot_keys(seeds, slot, 1)[0])
+        states, observation, outcome = advance(env, states, ended, actions, keys)
+        ended = outcome.terminated | outcome.truncated
+        return (states, ended, seeds, slot + 1), (observation, outcome)
 
     return jax.jit(reset), jax.jit(step)
 

@@ -7,11 +7,20 @@ from covey.runs.metrics import Row
 from covey.runs.storage import replacing
 
 
-def draw_curve(path: Path, rows: Sequence[Row], title: str, label: str) -> None:
+def draw_curve(
+    path: Path, rows: Sequence[Row], title: str, team_reward: str, steps: int | None
+) -> None:
+    """`steps` is the number over which episodes were scored, if they did not end."""
     # A bare Figure needs no display and leaves the user's pyplot state alone.
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
+    label = f"return{f' in {steps:,} steps' if steps else ''} ({team_reward} over agents)"
+    if steps:
+        rows = [
+            {"return": steps * row["mean_reward"]} | row if "return_so_far" in row else row
+            for row in rows
+        ]
     figure = Figure(figsize=(7, 4))
     figure.subplots_adjust(left=0.11, right=0.97, bottom=0.12, top=0.92)
     axes = figure.add_subplot(xlabel="steps", ylabel=label)

@@ -10,7 +10,7 @@ from covey.errors import SettingsError
 from covey.policies.team import TrainedTeam
 from covey.runs.metrics import Row
 
-RESERVED_NAMES = ("format_version", "return", "eval_return", "eval_win_rate")
+RESERVED_NAMES = ("format_version", "return", "eval_return", "eval_win_rate", "return_so_far")
 
 
 @dataclass

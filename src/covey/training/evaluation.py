@@ -1,93 +1,52 @@
-"""Score a policy on exactly the episodes asked for."""
+"""Play exactly the episodes asked for: a policy in batches, or any team agent by agent."""
 
+import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from covey.encoding import action_shape, decode_mask, encode_action
 from covey.envs.base import Env, EnvPool
-from covey.envs.registry import Task
+from covey.envs.batch import select, slot_keys
+from covey.envs.registry import Task, open_pool
 from covey.errors import TaskError
-from covey.maths.intervals import mean_band
 from covey.observations import decode_observation
 from covey.policies.design import Design
 from covey.policies.policy import Policy
 from covey.policies.team import Team
 from covey.training.rollout import Collector, Cursor, PoolSteps
-from covey.types import Outcome, TeamSpec
+from covey.training.scores import CUT, LENGTH, Evaluation, episode_seeds, score, usual_steps
+from covey.types import Array
 
-LONGEST_EPISODE = 100_000
 COMPILED_BATCH, PYTHON_BATCH = 256, 16
+LONGEST_ROLLOUT, BLIND_ROLLOUT = 32, 8
+
+Between = Callable[[int], None]
+"""Is told often how many episodes are done, and may raise to give up."""
+Standing = tuple[np.ndarray, np.ndarray]
+"""Each episode's return, length and `won` so far, and whether it has just ended."""
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    returns: np.ndarray
-    """The team's return in each episode."""
-    lengths: np.ndarray
-    win_rate: float | None
-    team_reward: str
-    """How the agents' rewards were joined: `mean` or `sum`."""
-
-    @classmethod
-    def of(cls, episodes: np.ndarray, team_reward: str) -> "Evaluation":
-        """From one row an episode: its return, its length, and whether it was won or NaN."""
-        returns, lengths, won = episodes.astype(float).T
-        if not np.isfinite(returns).all():
-            raise TaskError("the task gave a NaN or infinite reward in an evaluation")
-        win_rate = None if np.isnan(won).all() else float(np.nan_to_num(won).mean())
-        return cls(returns, lengths.astype(int), win_rate, team_reward)
-
-    @property
-    def mean_return(self) -> float:
-        return float(self.returns.mean())
-
-    @property
-    def interval(self) -> tuple[float, float] | None:
-        """Student's 95% interval for the mean. One episode has none."""
-        _, low, high = mean_band(self.returns)
-        return (float(low), float(high)) if len(self.returns) > 1 else None
-
-    def summary(self) -> dict[str, Any]:
-        return {
-            "mean_return": self.mean_return,
-            "interval": self.interval,
-            **({} if self.win_rate is None else {"win_rate": self.win_rate}),
-            "mean_length": float(self.lengths.mean()),
-            "team_reward": self.team_reward,
-            "episodes": len(self.returns),
-            "returns": self.returns.tolist(),
-        }
-
-    def __str__(self) -> str:
-        text, count = f"mean return {self.mean_return:.4g}", len(self.returns)
-        if self.interval:
-            text += " (95% interval {:.4g} to {:.4g})".format(*self.interval)
-        if self.win_rate is not None:
-            text += f", win rate {self.win_rate:.1%}"
-        episodes = f"{count:,} episode{'s' * (count != 1)}"
-        return f"{text} over {episodes}; team reward: the {self.team_reward} over agents"
-
-
-def _longest(spec: TeamSpec) -> int:
-    return max(LONGEST_EPISODE, spec.max_steps or 0)
-
-
-def _endless() -> TaskError:
-    return TaskError(f"an episode passed {LONGEST_EPISODE:,} steps; give the task a time limit")
+def _even_share(total: int, most: int) -> int:
+    """The size of the fewest equal parts, of at most `most`, that cover `total`."""
+    return math.ceil(total / math.ceil(total / most))
 
 
 @lru_cache(maxsize=16)
 def _player(collector: Collector, env: Env | None) -> tuple[Collector, Callable]:
     """The collector comes back too, since it holds the compiled code for pools."""
 
-    def play(policy: Policy, cursor: Cursor) -> tuple:
+    def play(policy: Policy, cursor: Cursor, seeds: Array, slots_played: Array) -> tuple:
         assert env is not None
-        cursor, rollout = collector.collect(env, policy, cursor)
+        starts = slots_played == 0
+        view = cursor.view._replace(ended=jnp.logical_or(cursor.view.ended, starts))
+        cursor = cursor._replace(view=view, key=select(starts, seeds, cursor.key))
+        keys = slot_keys(seeds[:, 0], slots_played, collector.horizon)
+        cursor, rollout = collector.collect(env, policy, cursor, keys)
         return cursor, rollout.episodes, rollout.finished
 
     return collector, jax.jit(play)
@@ -97,66 +56,96 @@ class Evaluator:
     """Plays whole teams in batches. It keeps its environments open until it is closed."""
 
     def __init__(
-        self, task: Task, design: Design, episodes: int, team_reward: str, greedy: bool
+        self,
+        task: Task,
+        design: Design,
+        episodes: int,
+        team_reward: str,
+        greedy: bool,
+        steps: int | None = None,
     ) -> None:
-        self.task, self.episodes = task, episodes
+        """`steps` is the most that are scored in an episode."""
+        self.task, self.episodes, self.steps = task, episodes, steps
         env = task if isinstance(task, Env) else None
-        self.size = min(episodes, COMPILED_BATCH if env else PYTHON_BATCH)
-        horizon = min((task.spec.max_steps or 31) + 1, 32) if env else 4
+        self.size = _even_share(episodes, COMPILED_BATCH if env else PYTHON_BATCH)
+        # Episodes start only where rollouts do, so little of the last one should be left over.
+        longest = task.spec.max_steps
+        horizon = _even_share(longest + 1, LONGEST_ROLLOUT) if longest else BLIND_ROLLOUT
         collector = Collector(design, horizon, team_reward, ("won",), greedy=greedy)
         self.collector, self._play = _player(collector, env)
-        self._pool: EnvPool | None = None
-
-    def _rollouts(self, policy: Policy, seed: Sequence[int]) -> Iterator[tuple]:
-        """For each rollout, each slot's episode so far and whether it has just finished."""
-        if isinstance(self.task, Env):
-            cursor = self.collector.start_compiled(self.task, seed, self.size)
-            while True:
-                cursor, episodes, finished = self._play(policy, cursor)
-                yield np.asarray(episodes), np.asarray(finished)
-        self._pool = self._pool or self.task.open(self.size)
-        steps = PoolSteps(self._pool, [*seed, 1])
-        cursor = self.collector.start(seed, None, steps.first)
-        while True:
-            cursor, slots = self.collector.collect_slots(steps, policy, cursor)
-            yield slots.episode, np.vstack([slots.view.ended[1:], cursor.view.ended])
+        self._pools: dict[int, EnvPool] = {}
 
     def __call__(
-        self, policy: Policy, seed: Sequence[int], between: Callable[[], None] = lambda: None
+        self, policy: Policy, seed: Sequence[int], between: Between = lambda _: None
     ) -> Evaluation:
-        """`between` is called after each rollout but the last, and may raise to give up."""
-        # Each environment owes a fixed share of the episodes, so short ones are not favoured.
-        results = np.zeros((self.episodes, 3))
-        next_episode = np.arange(self.size)
-        policy = jax.device_put(policy.for_play(self.collector.greedy))
-        for episodes, finished in self._rollouts(policy, seed):
-            for time, env in zip(*np.nonzero(finished), strict=True):
-                if next_episode[env] < self.episodes:
-                    results[next_episode[env]] = episodes[time, env]
-                    next_episode[env] += self.size
-            if next_episode.min() >= self.episodes:
-                break
-            if episodes[-1, :, 1].max() > _longest(self.task.spec):
-                raise _endless()
-            between()
-        return Evaluation.of(results, self.collector.team_reward)
+        play = partial(self._rollouts, self.prepared(policy), between)
+        seeds, spec = episode_seeds(seed, self.episodes), self.task.spec
+        evaluation = score(play, seeds, spec, self.steps, self.collector.team_reward)
+        never_ends = evaluation.cut_episodes == self.episodes
+        if never_ends and evaluation.step_limit == usual_steps(spec) and self._pools:
+            self.steps = evaluation.step_limit  # in Python, finding that out again is slow
+        return evaluation
+
+    def prepared(self, policy: Policy) -> Policy:
+        return jax.device_put(policy.for_play(self.collector.greedy))
+
+    def _rollouts(
+        self, policy: Policy, between: Between, seeds: np.ndarray, limit: int
+    ) -> np.ndarray:
+        """An environment takes the next episode once it is free. A pool must reset all at once."""
+        compiled = isinstance(self.task, Env)
+        size = self.size if compiled or len(seeds) > 1 else 1
+        rows, started, done = np.zeros((len(seeds), 4)), 0, 0
+        episode, busy = np.zeros(size, int), np.zeros(size, bool)
+        slots_played = np.zeros(size, np.uint32)
+        if isinstance(self.task, Env):
+            cursor = self.collector.start_compiled(self.task, [0], size)
+        elif size not in self._pools:
+            self._pools[size] = self.task.open(size)
+        while done < len(seeds):
+            between(done)
+            if compiled or not busy.any():
+                free = np.flatnonzero(~busy)[: len(seeds) - started]
+                episode[free] = started + np.arange(len(free))
+                busy[free], slots_played[free], started = True, 0, started + len(free)
+                if not compiled:
+                    standings = self.play_pool(policy, self._pools[size], seeds[episode])
+            if compiled:
+                cursor, *played = self._play(policy, cursor, seeds[episode], slots_played)
+                so_far, ended = map(np.asarray, played)
+                slots_played = slots_played + self.collector.horizon
+            else:
+                so_far, ended = (array[None] for array in next(standings))
+            over = (ended | (so_far[..., LENGTH] >= limit)) & busy
+            which = np.flatnonzero(over.any(0))
+            when = over.argmax(0)[which]
+            rows[episode[which]] = np.column_stack([so_far[when, which], ~ended[when, which]])
+            busy[which], done = False, done + len(which)
+        return rows
+
+    def play_pool(self, policy: Policy, pool: EnvPool, seeds: np.ndarray) -> Iterator[Standing]:
+        """Start an episode in each environment, and yield after the reset and each step."""
+        steps = PoolSteps(pool, seeds=seeds[:, 0])
+        start = self.collector.start([0], None, steps.first)._replace(key=seeds)
+        for cursor, _ in self.collector.play_slots(steps, policy, start):
+            yield np.asarray(cursor.episode), np.asarray(cursor.view.ended)
 
     def close(self) -> None:
-        if self._pool is not None:
-            self._pool.close()
-            self._pool = None
+        while self._pools:
+            self._pools.popitem()[1].close()
 
 
-def play_episode(team: Team, pool: EnvPool, seed: Sequence[int]) -> Iterator[Outcome | None]:
-    """Play any team, agent by agent, in a pool of one. Yields None, then each step's outcome."""
-    spec = pool.spec
-    env_seed, team_seed = np.random.default_rng(seed).integers(2**31, size=2).tolist()
+def play_team(team: Team, team_reward: str, pool: EnvPool, seeds: np.ndarray) -> Iterator[Standing]:
+    """As `Evaluator.play_pool`, for any team, in a pool of one."""
+    spec, join = pool.spec, np.sum if team_reward == "sum" else np.mean
+    env_seed, team_seed = seeds[0].tolist()
     seen = pool.reset([env_seed])
     team.reset(team_seed)
-    yield None
+    total, won = 0.0, np.nan
+    yield np.array([[total, 0, won]]), np.zeros(1, bool)
     continuous = spec.action_kind == "box"
     shape = (1, *action_shape(spec))
-    for _ in range(_longest(spec)):
+    for length in itertools.count(1):
         observations, masks = {}, {}
         for index, name in enumerate(spec.names):
             if seen.alive is None or seen.alive[0, index]:
@@ -173,21 +162,36 @@ def play_episode(team: Team, pool: EnvPool, seed: Sequence[int]) -> Iterator[Out
             except ValueError as error:
                 raise TaskError(f"{name}: {error}") from None
         seen, outcome = pool.step(actions)
-        yield outcome
-        if outcome.terminated[0] or outcome.truncated[0]:
+        total += float(join(outcome.rewards))
+        if "won" in outcome.info and not np.isnan(outcome.info["won"][0]):
+            won = outcome.info["won"][0]
+        yield np.array([[total, length, won]]), outcome.terminated | outcome.truncated
+
+
+def one_episode(standings: Iterator[Standing], limit: int) -> Iterator[Standing]:
+    """A pool of one, until its episode ends or has had `limit` steps."""
+    for so_far, ended in standings:
+        yield so_far, ended
+        if ended[0] or so_far[0, LENGTH] >= limit:
             return
-    raise _endless()
 
 
 def evaluate_team(
-    team: Team, pool: EnvPool, episodes: int, team_reward: str, seed: Sequence[int]
+    team: Team,
+    task: Task,
+    seeds: np.ndarray,
+    team_reward: str,
+    steps: int | None,
+    between: Between,
 ) -> Evaluation:
-    join = np.sum if team_reward == "sum" else np.mean
-    results = np.zeros((episodes, 3))
-    for episode, result in enumerate(results):
-        result[2] = np.nan
-        for outcome in filter(None, play_episode(team, pool, [*seed, episode])):
-            result[:2] += [float(join(outcome.rewards)), 1.0]
-            if "won" in outcome.info and not np.isnan(outcome.info["won"][0]):
-                result[2] = outcome.info["won"][0]
-    return Evaluation.of(results, team_reward)
+    def play(seeds: np.ndarray, limit: int) -> np.ndarray:
+        rows = np.zeros((len(seeds), 4))
+        for done, row in enumerate(rows):
+            standings = play_team(team, team_reward, pool, seeds[done, None])
+            for so_far, ended in one_episode(standings, limit):
+                row[:CUT], row[CUT] = so_far[0], not ended[0]
+                between(done)
+        return rows
+
+    with open_pool(task, 1) as pool:
+        return score(play, seeds, task.spec, steps, team_reward)

@@ -1,10 +1,11 @@
 """Train in compiled chunks, with logging, evaluation and saving between them."""
 
 import contextlib
+import itertools
 import math
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -25,18 +26,20 @@ from covey.runs.metrics import MetricsLog, Row
 from covey.runs.policy_file import Origin, read_policy, save_policy
 from covey.training.callbacks import Callback, Progress
 from covey.training.devices import describe, start_jax
-from covey.training.evaluation import Evaluation, Evaluator
+from covey.training.evaluation import Evaluator
 from covey.training.interrupts import deferred_signals
+from covey.training.long_tasks import evaluation_pays, unfinished_episodes
 from covey.training.memory import least_bytes, require_memory
 from covey.training.progress import Display
-from covey.training.trainer import EVALUATION, Trainer
+from covey.training.scores import Evaluation
+from covey.training.trainer import EVALUATION, TEST, Trainer
 
 CHUNK_SECONDS = 0.25  # how long a signal or the progress bar may have to wait
 LARGEST_CHECKPOINT_SHARE = 0.02
 
 
 class _Interrupted(Exception):
-    """A signal came during an evaluation."""
+    """A signal came at a point from which the run can be saved."""
 
 
 def _next_multiple(steps: int, interval: int | None) -> int:
@@ -68,9 +71,16 @@ class Run:
         self.team_reward = trainer.collector.team_reward
         greedy = trainer.design.greedy_by_default
         self._evaluator = Evaluator(
-            task, trainer.design, settings.test_episode, self.team_reward, greedy
+            task,
+            trainer.design,
+            settings.test_episode,
+            self.team_reward,
+            greedy,
+            settings.test_steps,
         )
-        self._evaluated: tuple[int, Evaluation] | None = None
+        self._evaluated: dict[int, tuple[int, Evaluation]] = {}
+        self._signals: list[int] = []
+        self._mid_rollout, self._status = False, "running"
         self._closers = [trainer.close, self._evaluator.close]
         try:
             self._open(folder)
@@ -96,7 +106,7 @@ class Run:
             self.folder = RunFolder.create(self.settings, folder)
         self._closers.append(self.folder.unlock)
         self.log = MetricsLog(self.folder, self.settings, rows, self._id)
-        self._closers.append(self.log.close)
+        self._closers.append(lambda: self.log.close(self._status not in ("finished", "stopped")))
         self._last_row = (self.steps, self.seconds)
         self._checkpoint_due = self.seconds + self.settings.checkpoint_seconds
         self._record("running")
@@ -159,25 +169,41 @@ class Run:
         """The present policy, as `load_policy` would give it."""
         return TrainedTeam(self.trainer.policy, self.origin)
 
-    def evaluation(self, between: Callable[[], None] = lambda: None) -> Evaluation:
-        """Of the present policy, on episodes that depend only on the seed and the step."""
-        if self._evaluated is None or self._evaluated[0] != self.steps:
-            seed = [self.settings.seed, EVALUATION, self.steps]
-            self._evaluated = (self.steps, self._evaluator(self.trainer.policy, seed, between))
-        return self._evaluated[1]
+    def evaluation(self, stream: int = TEST) -> Evaluation:
+        """Of the present policy, on episodes that depend only on the seed and the `stream`.
+
+        The best policy is chosen on `EVALUATION`, so the final score takes other episodes.
+        """
+
+        def between(done: int) -> None:
+            self._heed_signals()
+            self.display.evaluating(self.settings.test_episode, done)
+
+        earlier = self._evaluated.get(stream)
+        if earlier is None or earlier[0] != self.steps:
+            scored = self._evaluator(self.trainer.policy, [self.settings.seed, stream], between)
+            if scored.cut_episodes and not any(e.cut_episodes for _, e in self._evaluated.values()):
+                self.display.say(f"Note: {scored.cut_notice()}; see test_steps", always=True)
+            self._evaluated[stream] = (self.steps, scored)
+        return self._evaluated[stream][1]
+
+    def _heed_signals(self) -> None:
+        if self._signals:
+            raise _Interrupted
 
     def train(self, until: int) -> str:
         """Train to `until` steps and save. Returns the status: `finished`, or `stopped` early."""
-        with deferred_signals() as signals:
+        self._status = "running"
+        with deferred_signals() as self._signals:
             self.display.start(self.steps, until)
             try:
-                status = self._train(until, signals)
-                self.save()
+                status = self._train_and_score(until)
             except Exception as error:
                 self._fail(error)
                 raise
             finally:
                 self.display.stop()
+                self._signals = []
             if status == "interrupted":
                 self._record(status)
                 self.display.say(
@@ -185,11 +211,22 @@ class Run:
                     always=True,
                 )
             else:
-                title = f"{self.settings.algo} on {self.settings.task}"
-                label = f"return ({self.team_reward} over agents)"
-                draw_curve(self.folder.path / files.CURVE, self.log.rows, title, label)
-                self._record(status, evaluation=self.evaluation().summary())
+                title, scored = f"{self.settings.algo} on {self.settings.task}", self.evaluation()
+                path, rows = self.folder.path / files.CURVE, self.log.rows
+                draw_curve(path, rows, title, self.team_reward, scored.step_limit)
+                self._record(status, evaluation=scored.summary())
         return status
+
+    def _train_and_score(self, until: int) -> str:
+        status = "interrupted"
+        with contextlib.suppress(_Interrupted):
+            status = self._train(until)
+        self.save()
+        if status != "interrupted":
+            with contextlib.suppress(_Interrupted):
+                self.evaluation()
+                return status
+        return "interrupted"
 
     def _fail(self, error: Exception) -> None:
         """Keep what was learned, unless it has taken in bad numbers or the disk is at fault."""
@@ -201,45 +238,51 @@ class Run:
         if kept := self.folder.checkpoints():
             error.add_note(f"The last good checkpoint is {kept[0]}")
 
-    def _train(self, until: int, signals: list[int]) -> str:
+    def _train(self, until: int) -> str:
         settings, rollouts = self.settings, 1
-
-        def heed_signals() -> None:
-            if signals:
-                raise _Interrupted
-
         # Counted from the last row, so that one which was cut short is logged on resuming.
-        with contextlib.suppress(_Interrupted):
-            while (logged := int(self.log.rows[-1]["step"]) if self.log.rows else 0) < until:
-                heed_signals()
-                evaluate_at = min(_next_multiple(logged, settings.eval_interval), until)
-                log_at = min(_next_multiple(logged, settings.log_interval), evaluate_at)
-                if self.steps < log_at:
-                    rollouts = self._advance(log_at, rollouts)
-                elif self._log_row(self.steps >= evaluate_at, heed_signals) and self.steps < until:
-                    return "stopped"
-            return "finished"
-        return "interrupted"
+        while (logged := int(self.log.rows[-1]["step"]) if self.log.rows else 0) < until:
+            self._heed_signals()
+            evaluate_at = min(_next_multiple(logged, settings.eval_interval), until)
+            log_at = min(_next_multiple(logged, settings.log_interval), evaluate_at)
+            if self.steps < log_at:
+                rollouts = self._advance(log_at, rollouts)
+                continue
+            evaluate = self.steps >= until or (
+                self.steps >= evaluate_at and evaluation_pays(self.trainer, self.log.rows)
+            )
+            if self._log_row(evaluate) and self.steps < until:
+                return "stopped"
+        return "finished"
 
     def _advance(self, until: int, rollouts: int) -> int:
         """Train for one chunk, and return the number of rollouts for the next."""
         if self.seconds >= self._checkpoint_due:
             self.save()
             self._record("running")
-        began = time.monotonic()
-        done = self.trainer.advance(until, rollouts)
+        if self._mid_rollout:  # Python environments are ahead of the state, so they start afresh
+            self.trainer.restore(self.trainer.state)
+        began, slots = time.monotonic(), itertools.cycle(range(self.settings.horizon_size))
+
+        def between() -> None:
+            self._mid_rollout = True
+            self._heed_signals()
+            self.display.show(self.steps + next(slots) * self.settings.parallels)
+
+        done = self.trainer.advance(until, rollouts, between=between)
+        self._mid_rollout = False
         each = max(time.monotonic() - began, 1e-6) / done
-        if self.steps < until:
-            self.display.show(self.steps, None)
+        self.display.show(self.steps)
         return min(math.ceil(CHUNK_SECONDS / each), 8 * rollouts)
 
-    def _log_row(self, evaluate: bool, heed_signals: Callable[[], None]) -> bool:
+    def _log_row(self, evaluate: bool) -> bool:
         """Returns whether a callback asked to stop."""
         steps, settings, seconds = self.steps, self.settings, self.seconds
         if evaluate:  # before the metrics are taken, so that it can be given up with nothing lost
             self._require_finite()
-            self.evaluation(heed_signals)
+            self.evaluation(EVALUATION)
         row: Row = {"step": steps, **self.trainer.take_metrics()}
+        row |= unfinished_episodes(self.trainer, self.log.rows, row)
         row["learning_rate"] = settings.learning_rate * learning_rate_factor(settings, steps)
         row["seconds"] = seconds
         row["steps_per_second"] = (steps - self._last_row[0]) / (seconds - self._last_row[1])
@@ -258,7 +301,7 @@ class Run:
         return progress.stopped
 
     def _add_evaluation(self, row: Row) -> None:
-        evaluation = self.evaluation()
+        evaluation = self.evaluation(EVALUATION)
         row["eval_return"] = evaluation.mean_return
         if evaluation.win_rate is not None:
             row["eval_win_rate"] = evaluation.win_rate
@@ -290,6 +333,7 @@ class Run:
         self._checkpoint_due = self.seconds + (wait and max(wait, cheap_enough))
 
     def _record(self, status: str, **more: object) -> None:
+        self._status = status
         self.folder.write_record(
             status=status,
             id=self._id,

@@ -1,6 +1,7 @@
-"""What a run shows while it trains: a bar on a terminal or in a notebook, else plain lines."""
+"""What Covey shows while it works: a bar on a terminal or in a notebook, else plain lines."""
 
 import sys
+import threading
 import time
 from datetime import timedelta
 
@@ -8,46 +9,91 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from covey.runs.metrics import Row
-from covey.terminal import shows_bars
+from covey.terminal import readable, shows_bars
 
-SECONDS_BETWEEN_LINES = 30
+TICK_SECONDS, FIRST_LINE_SECONDS, SECONDS_BETWEEN_LINES = 0.25, 3.0, 30.0
 
 
 class Display:
+    """A thread does the showing, so it goes on however long a step or an update takes."""
+
     def __init__(self, verbose: bool) -> None:
         self.verbose = verbose
         self._bar: Progress | None = None
+        self._thread: threading.Thread | None = None
+        self._over = threading.Event()
         self._scores: Row = {}
-        self._last_line = (0, time.monotonic())
+        self._episodes: tuple[int, int] | None = None
+        self._steps = self._total = self._tenth = 0
+        self._speed = self._line_due = 0.0
 
     def say(self, text: str, *, always: bool = False) -> None:
         if self.verbose or always:
             print(text, file=sys.stderr, flush=True)
 
-    def start(self, steps: int, total: int) -> None:
-        self._total, self._first = total, (steps, time.monotonic())
-        console = Console(stderr=True)
-        if self.verbose and shows_bars(console):
+    def start(self, steps: int = 0, total: int = 0) -> None:
+        """Training from `steps` to `total`, or with neither, an evaluation alone."""
+        self._steps, self._total, self._first = steps, total, (steps, time.monotonic())
+        self._line_due, self._episodes = time.monotonic() + FIRST_LINE_SECONDS, None
+        if not self.verbose:
+            return
+        if shows_bars(console := Console(stderr=True)):
             columns = BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}")
-            self._bar = Progress(*columns, console=console, refresh_per_second=4)
-            self._task = self._bar.add_task("", total=total, completed=steps)
+            self._bar = Progress(*columns, console=console, auto_refresh=False, transient=not total)
+            self._task = self._bar.add_task("", total=total or None, completed=steps)
             self._bar.start()
-
-    def show(self, steps: int, row: Row | None) -> None:
-        self._scores |= {name: row[name] for name in ("return", "win_rate") if row and name in row}
-        now = time.monotonic()
-        speed = max((steps - self._first[0]) / max(now - self._first[1], 1e-6), 1e-3)
-        left = timedelta(seconds=round(max(self._total - steps, 0) / speed))
-        parts = [f"{name.replace('_', ' ')} {value:.3g}" for name, value in self._scores.items()]
-        text = "  ".join([*parts, f"{speed:,.0f} steps/s", f"{left} left"])
-        tenth = 10 * steps // self._total
-        if self._bar is not None:
-            self._bar.update(self._task, completed=steps, description=text)
-        elif tenth > self._last_line[0] or now > self._last_line[1] + SECONDS_BETWEEN_LINES:
-            self._last_line = (tenth, now)
-            self.say(f"step {steps:,} of {self._total:,}  {text}")
+        self._over.clear()
+        self._thread = threading.Thread(target=self._keep_drawing, daemon=True)
+        self._thread.start()
 
     def stop(self) -> None:
+        if self._thread is not None:
+            self._over.set()
+            self._thread.join()
+        self._thread = self._episodes = None
         if self._bar is not None:
+            self._draw()
             self._bar.stop()
             self._bar = None
+
+    def show(self, steps: int, row: Row | None = None) -> None:
+        self._steps, self._episodes = steps, None
+        self._speed = (steps - self._first[0]) / max(time.monotonic() - self._first[1], 1e-6)
+        if row is None:
+            return
+        scores = {name: row[name] for name in ("return", "win_rate", "mean_reward") if name in row}
+        self._scores = scores or self._scores
+        if self._bar is None and (tenth := 10 * steps // self._total) > self._tenth:
+            self._tenth = tenth
+            self._write_line()
+
+    def evaluating(self, episodes: int, done: int) -> None:
+        if self._episodes is None:
+            self._line_due = min(self._line_due, time.monotonic() + FIRST_LINE_SECONDS)
+        self._episodes = done, episodes
+
+    def _text(self) -> str:
+        parts = [f"{name.replace('_', ' ')} {readable(x, 3)}" for name, x in self._scores.items()]
+        if episodes := self._episodes:
+            parts.append("evaluating: {:,} of {:,} episodes".format(*episodes))
+        elif speed := self._speed:
+            left = timedelta(seconds=round(max(self._total - self._steps, 0) / speed))
+            parts += [f"{readable(speed, 2)} steps/s", f"{left} left"]
+        return "  ".join(parts)
+
+    def _write_line(self) -> None:
+        self._line_due = time.monotonic() + SECONDS_BETWEEN_LINES
+        place = f"step {self._steps:,} of {self._total:,}" if self._total else ""
+        self.say(f"{place}  {self._text()}".strip())
+
+    def _keep_drawing(self) -> None:
+        while not self._over.wait(TICK_SECONDS):
+            self._draw()
+
+    def _draw(self) -> None:
+        if self._bar is not None:
+            self._bar.update(
+                self._task, completed=self._steps, description=self._text(), refresh=True
+            )
+        elif time.monotonic() >= self._line_due:
+            self._write_line()

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from covey.envs.base import Env, EnvPool
-from covey.envs.batch import advance, select
+from covey.envs.batch import advance, as_keys, select
 from covey.maths.noise import as_uniform, words
 from covey.policies.design import Design
 from covey.policies.policy import Choice, Policy
@@ -148,22 +148,26 @@ class Collector:
         shape = (*trajectory.rewards.shape[:2], 2 + len(self.info_keys))
         return Slot(view, *trajectory[1:-1], jax.ShapeDtypeStruct(shape, np.float32))
 
-    def collect(self, env: Env, policy: Policy, cursor: Cursor) -> tuple[Cursor, Rollout]:
-        """One rollout of a compiled environment."""
+    def collect(
+        self, env: Env, policy: Policy, cursor: Cursor, env_keys: Array | None = None
+    ) -> tuple[Cursor, Rollout]:
+        """One rollout of a compiled environment. `env_keys` replaces the keys drawn for it."""
 
         def play(cursor: Cursor, draws: Draws) -> tuple[Cursor, Slot]:
             choice = self.choose(policy, cursor, draws)
-            keys = jax.random.wrap_key_data(draws.env_keys, impl="threefry2x32")
+            keys = as_keys(draws.env_keys)
             actions = policy.to_environment(choice.actions)
             states, seen, outcome = advance(env, cursor.env, cursor.view.ended, actions, keys)
             return self.absorb(cursor._replace(env=states), choice, draws, seen, outcome)
 
-        end, slots = jax.lax.scan(play, *self.draw(cursor))
+        start, draws = self.draw(cursor)
+        draws = draws if env_keys is None else draws._replace(env_keys=env_keys)
+        end, slots = jax.lax.scan(play, start, draws)
         return end, self.finish(policy, cursor.memory, slots, end.view)
 
     def start_compiled(self, env: Env, seed: Sequence[int], size: int) -> Cursor:
         def first(keys: Array) -> tuple[Any, Observation]:
-            states = env.reset_batch(jax.random.wrap_key_data(keys, impl="threefry2x32"))
+            states = env.reset_batch(as_keys(keys))
             return states, env.observe_batch(states)
 
         shapes = jax.eval_shape(first, jax.ShapeDtypeStruct((size, 2), np.uint32))
@@ -186,6 +190,21 @@ class Collector:
 
         return jax.jit(begin), jax.jit(go_on)
 
+    def play_slots(
+        self, steps: PoolSteps, policy: Policy, cursor: Cursor
+    ) -> Iterator[tuple[Cursor, Slot]]:
+        """Each slot of a pool for as long as is asked, with one call of the policy for each."""
+        begin, go_on = self._pool_functions
+        while True:
+            cursor, draws, (actions, *decided) = begin(policy, cursor)
+            for time in range(self.horizon):
+                result = steps.step(np.asarray(actions))
+                later = np.int32(min(time + 1, self.horizon - 1))
+                cursor, slot, (actions, *decided) = go_on(
+                    policy, cursor, draws, later, *decided, *result
+                )
+                yield cursor, slot
+
     def collect_slots(
         self,
         steps: "PoolSteps",
@@ -193,19 +212,13 @@ class Collector:
         cursor: Cursor,
         between: Callable[[], None] = lambda: None,
     ) -> tuple[Cursor, Slot]:
-        """One rollout of Python environments, with one call of the policy for each slot.
+        """One rollout of Python environments.
 
         `between` is called after each slot, and may raise to give the rollout up.
         """
-        begin, go_on = self._pool_functions
-        cursor, draws, (actions, *decided) = begin(policy, cursor)
-        slots = []
-        for time in range(self.horizon):
-            result = steps.step(np.asarray(actions))
-            later = np.int32(min(time + 1, self.horizon - 1))
-            cursor, slot, (actions, *decided) = go_on(
-                policy, cursor, draws, later, *decided, *result
-            )
+        playing, slots = self.play_slots(steps, policy, cursor), []
+        for _ in range(self.horizon):
+            cursor, slot = next(playing)
             slots.append(slot)
             between()
         return cursor, jax.tree.map(lambda *leaves: np.stack(leaves), *slots)
@@ -214,9 +227,11 @@ class Collector:
 class PoolSteps:
     """A pool on the compiled timeline, whose very first step starts the episodes."""
 
-    def __init__(self, pool: EnvPool, seed: Sequence[int]) -> None:
+    def __init__(self, pool: EnvPool, seed: Sequence[int] = (), *, seeds: Array = None) -> None:
+        """The environments' `seeds` are given, or else drawn from `seed`."""
         self.pool = pool
-        seeds = np.random.default_rng(seed).choice(2**31, pool.size, replace=False)
+        if seeds is None:
+            seeds = np.random.default_rng(seed).choice(2**31, pool.size, replace=False)
         self.first = pool.reset(seeds.tolist())
         no, rewards = np.zeros(pool.size, bool), np.zeros((pool.size, pool.spec.n_agents), "f4")
         info = dict.fromkeys(pool.info_keys, rewards[:, 0])  # as later steps have, to compile once

@@ -52,7 +52,11 @@ def check_task(task: str, env_args: Mapping[str, Any]) -> None:
     if family in BUILT_IN_FAMILIES:
         task_options(family, task_id, env_args)
     elif CLASS_KEY in env_args:
-        return
+        if family in OUTSIDE_FAMILIES and family not in REGISTRY_ENV:
+            raise SettingsError(
+                f"the task is {task!r}, but env_args.{CLASS_KEY} names "
+                f"{env_args[CLASS_KEY]!r}; remove that option, or name its class as the task"
+            )
     elif family not in REGISTRY_ENV and env_args.get("env_name") == family != "python":
         raise SettingsError(
             f"{family} was defined in a script. Set covey.REGISTRY_ENV[{family!r}] again, then "
