@@ -1,6 +1,5 @@
 import csv
 import json
-import re
 import subprocess
 import sys
 
@@ -105,10 +104,9 @@ def test_list_names_every_algorithm_and_family(capsys):
 @pytest.mark.parametrize("what", ["algorithms", "settings"])
 def test_a_narrow_terminal_splits_no_word(what, width, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", str(width))
-    monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     assert covey_command("list", what) == 0
-    printed = set(re.sub(r"\x1b\[[\d;]*m", "", capsys.readouterr().out).split())
-    assert {
-        word for row in getattr(listing, what)() for cell in row for word in cell.split()
-    } <= printed
+    printed = capsys.readouterr().out
+    words = {word for row in getattr(listing, what)()[1:] for cell in row for word in cell.split()}
+    assert words <= set(printed.split())
+    assert max(map(len, printed.splitlines())) <= width

@@ -132,6 +132,8 @@ def test_trust_covers_neither_other_options_nor_another_module_of_that_name(beco
         ("pettingzoo/hello.inner", {}),
         ("gymnasium/hello:Note-v0", {}),
         ("gymnasium/CartPole-v1", {}),
+        ("pettingzoo/hello:notes/note-v0", {}),
+        ("pettingzoo/sisl/pursuit-v4", {}),
         ("jaxmarl/anything", {}),
         ("mine/default", {"env_class": "python/hello.inner:note"}),
     ],

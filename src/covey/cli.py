@@ -236,23 +236,12 @@ def list_(what: Literal["algorithms", "tasks", "settings"] | None = None, /) -> 
     Args:
         what: By default, the algorithms and the tasks.
     """
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
     from covey.config import listing
+    from covey.tables import format_table, screen_width
 
-    console = Console(width=None if sys.stdout.isatty() else 200)
     for name in [what] if what else ["algorithms", "tasks"]:
         header, *rows = getattr(listing, name)()
-        table = Table(*header, box=box.SIMPLE_HEAD, pad_edge=False)
-        table.columns[0].no_wrap = True
-        for column, cells in zip(table.columns, zip(header, *rows, strict=True), strict=True):
-            column.min_width = max(len(word) for cell in cells for word in cell.split())
-        for row in rows:
-            table.add_row(*map(Text, row))
-        console.print(table, crop=False)
+        print(*format_table(header, rows, screen_width()), "", sep="\n")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -109,7 +109,8 @@ def task_code(task: str, options: Mapping[str, Any]) -> Code | None:
     if family not in OUTSIDE_FAMILIES:
         known = CLASS_KEY in options or family in REGISTRY_ENV or "env_name" in options
         return Code("task", task, None, options) if known else None
-    in_registry = family == "jaxmarl" or (family == "gymnasium" and not colon)
+    is_module = family not in ("gymnasium", "jaxmarl") and module.replace(".", "_").isidentifier()
+    in_registry = family == "jaxmarl" or not (colon or is_module)
     return Code("task", task, family if in_registry else module, options)
 
 

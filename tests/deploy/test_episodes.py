@@ -158,3 +158,12 @@ def test_long_episodes_that_end_are_played_to_their_end(compiled, policy):
         assert "step_limit" not in evaluation.summary()
     assert covey.evaluate(RANDOM, task, 1, steps=1200).cut_episodes == 0
     assert covey.evaluate(RANDOM, task, 1, steps=1199).cut_episodes == 1
+
+
+def test_the_best_policy_is_chosen_fairly_after_the_way_of_scoring_changes(tmp_path):
+    settings = TINY | {"running_steps": 200, "test_episode": 2, "test_steps": 10}
+    covey.get_runner("iac", ENDLESS, out=tmp_path, **settings).run()
+    longer = covey.resume(tmp_path, env=ENDLESS, running_steps=240, test_steps=5)
+    assert longer.metrics["eval_return"][-1] == 10 < np.nanmax(longer.metrics["eval_return"])
+    # Every policy earns the same, and the latest of equals is kept.
+    assert covey.load_policy(tmp_path, best=True).origin.steps == longer.steps

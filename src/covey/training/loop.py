@@ -17,6 +17,7 @@ from covey.envs.registry import Task, task_notices
 from covey.errors import RunError, SettingsError
 from covey.formats import NewerFormatError
 from covey.maths.schedules import learning_rate_factor
+from covey.policies.policy import Policy
 from covey.policies.team import TrainedTeam
 from covey.runs import folder as files
 from covey.runs.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
@@ -79,6 +80,7 @@ class Run:
             settings.test_steps,
         )
         self._evaluated: dict[int, tuple[int, Evaluation]] = {}
+        self._best: float | None = None
         self._signals: list[int] = []
         self._mid_rollout, self._status = False, "running"
         self._closers = [trainer.close, self._evaluator.close]
@@ -174,18 +176,31 @@ class Run:
 
         The best policy is chosen on `EVALUATION`, so the final score takes other episodes.
         """
-
-        def between(done: int) -> None:
-            self._heed_signals()
-            self.display.evaluating(self.settings.test_episode, done)
-
         earlier = self._evaluated.get(stream)
         if earlier is None or earlier[0] != self.steps:
-            scored = self._evaluator(self.trainer.policy, [self.settings.seed, stream], between)
+            scored = self._score(self.trainer.policy, stream)
             if scored.cut_episodes and not any(e.cut_episodes for _, e in self._evaluated.values()):
                 self.display.say(f"Note: {scored.cut_notice()}; see test_steps", always=True)
             self._evaluated[stream] = (self.steps, scored)
         return self._evaluated[stream][1]
+
+    def _score(self, policy: Policy, stream: int) -> Evaluation:
+        def between(done: int) -> None:
+            self._heed_signals()
+            self.display.evaluating(self.settings.test_episode, done)
+
+        return self._evaluator(policy, [self.settings.seed, stream], between)
+
+    def _score_to_beat(self) -> float:
+        """A resumed run scores its best policy again, since `test_episode` may have changed."""
+        if self._best is None:
+            try:
+                stored = read_policy(self.folder.path / files.BEST_POLICY)[0]
+            except RunError:
+                self._best = -math.inf
+            else:
+                self._best = self._score(stored, EVALUATION).mean_return
+        return self._best
 
     def _heed_signals(self) -> None:
         if self._signals:
@@ -281,6 +296,7 @@ class Run:
         if evaluate:  # before the metrics are taken, so that it can be given up with nothing lost
             self._require_finite()
             self.evaluation(EVALUATION)
+            self._score_to_beat()
         row: Row = {"step": steps, **self.trainer.take_metrics()}
         row |= unfinished_episodes(self.trainer, self.log.rows, row)
         row["learning_rate"] = settings.learning_rate * learning_rate_factor(settings, steps)
@@ -305,8 +321,8 @@ class Run:
         row["eval_return"] = evaluation.mean_return
         if evaluation.win_rate is not None:
             row["eval_win_rate"] = evaluation.win_rate
-        earlier = (old["eval_return"] for old in self.log.rows if "eval_return" in old)
-        if evaluation.mean_return >= max(earlier, default=-math.inf):
+        if evaluation.mean_return >= self._score_to_beat():
+            self._best = evaluation.mean_return
             self.save_policy(self.folder.path / files.BEST_POLICY)
 
     def _require_finite(self) -> None:
