@@ -2,6 +2,7 @@ import json
 import runpy
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -225,6 +226,22 @@ def test_any_names_give_safe_and_different_files(tmp_path):
     spec = team(VECTORS, [Discrete(2)] * 2, names[:2])
     folder = covey.export(save_random_policy(tmp_path / "p.safetensors", spec), tmp_path / "out")
     assert sorted(file.name for file in folder.iterdir()) == [*files[:2], "policy.json"]
+
+
+def test_agents_whose_keys_are_numbers_are_exported_under_their_text(tmp_path, onnx_agent):
+    numbered = (replace(each, name=str(key), key=key) for key, each in enumerate(PLAIN.agents))
+    spec = replace(PLAIN, agents=tuple(numbered))
+    path = save_random_policy(tmp_path / "p.safetensors", spec, **MESSAGES)
+    folder, loaded = covey.export(path, tmp_path / "out"), covey.load_policy(path)
+    assert list(json.loads((folder / "policy.json").read_text())["agents"]) == ["0", "1"]
+    agents = {key: onnx_agent(folder, key) for key in (0, 1)}
+    for each in (loaded, *agents.values()):
+        each.reset(3)
+    for named, _ in random_steps(spec, 10, 0):
+        seen = {key: named[str(key)] for key in agents}
+        said = {key: agent.send(seen[key]) for key, agent in agents.items()}
+        actions = {key: agent.act(seen[key], None, said) for key, agent in agents.items()}
+        assert actions == loaded.act(seen)
 
 
 def test_nothing_is_overwritten(tmp_path):
