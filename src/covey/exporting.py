@@ -11,7 +11,6 @@ from typing import Any
 
 from covey.deploy import TeamSource, as_team
 from covey.errors import RunError, SettingsError, missing_extra
-from covey.formats import FORMAT_VERSION
 from covey.policies.design import Design
 from covey.policies.team import TrainedTeam
 from covey.runs.storage import replacing, write_text, writing
@@ -68,7 +67,7 @@ def export(
     """
     if find_spec("onnx") is None:
         raise missing_extra("exporting", "export")
-    from covey.runs.onnx_model import convert
+    from covey.runs.onnx_model import EXPORT_FORMAT, convert
 
     team, folder = as_team(team, best, greedy), Path(out).expanduser()
     if not isinstance(team, TrainedTeam):
@@ -82,7 +81,7 @@ def export(
         models[folder / file], about = convert(team.agent(key))
         agents[name] = {"file": file, **about}
     description = {
-        "format_version": FORMAT_VERSION,
+        "format_version": EXPORT_FORMAT,
         "origin": vars(team.origin),
         "greedy": team.greedy,
         **_protocols(team.policy.design, team.greedy),

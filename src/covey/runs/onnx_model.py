@@ -12,7 +12,6 @@ import numpy as np
 import onnx
 
 from covey.encoding import decode_action, encode_mask
-from covey.formats import FORMAT_VERSION
 from covey.observations import encode_observation
 from covey.policies import single
 from covey.policies.agent import Agent
@@ -20,6 +19,7 @@ from covey.runs.onnx_lowering import to_onnx
 from covey.spaces import ActionSpace, Box, Composite, Discrete, Space, choices, leaves, one_hot_size
 from covey.types import Array, TeamSpec
 
+EXPORT_FORMAT = 1  # deployed scripts check it, so it does not follow the version of stored runs
 Port = dict[str, Any]
 
 
@@ -178,6 +178,6 @@ def convert(agent: Agent) -> tuple[bytes, dict[str, Any]]:
         "outputs": {port.name: _describe_output(port) for port in model.graph.output},
         "action_space": _describe_actions(agent.action_space),
     }
-    about = {"format_version": str(FORMAT_VERSION), "description": json.dumps(description)}
+    about = {"format_version": str(EXPORT_FORMAT), "description": json.dumps(description)}
     onnx.helper.set_model_props(model, about)
     return model.SerializeToString(), description
