@@ -1,30 +1,37 @@
-PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --editable
+# Wheels only, so that nothing is built from source.
+INSTALL := $(BIN)/python -m pip install --quiet --only-binary :all: --editable
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: .venv/.installed
 	$(BIN)/covey train iac mpe/simple_spread_v3
 
 test: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: .venv/.installed-dev
+	$(PYTEST) -m slow $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-$(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Covey needs Python 3.11 or newer: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
-
-.venv/.installed: pyproject.toml | $(BIN)/python
-	@echo "Installing Covey into .venv"
-	$(INSTALL) .
+# A .venv of too old a Python is made afresh. `make PYTHON=...` chooses the Python of a new one.
+.venv/.created: .python-version
+	@$(BIN)/python -c 'import sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null || { \
+	  python=$$(scripts/find-python $(PYTHON)) && echo "Creating .venv with $$python" && \
+	  "$$python" -m venv --clear .venv; }
 	@touch $@
 
-.venv/.installed-dev: pyproject.toml | $(BIN)/python
+.venv/.installed: pyproject.toml .venv/.created
+	@echo "Installing Covey into .venv"
+	@$(INSTALL) .
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml .venv/.created
 	@echo "Installing Covey and its test tools into .venv"
-	$(INSTALL) '.[dev]'
+	@$(INSTALL) '.[dev]'
 	@touch $@ .venv/.installed
