@@ -15,7 +15,7 @@ from covey.policies.agent import Agent
 from covey.policies.joint import Context, JointDistribution, action_count
 from covey.policies.policy import Policy
 from covey.policies.scripted import RandomAgent, ScriptedAgent
-from covey.spaces import ActionSpace, Box, leaves
+from covey.spaces import ActionSpace, Box, leaves, read_like
 from covey.types import AgentSpec, TeamSpec
 
 Member = Agent | RandomAgent | ScriptedAgent
@@ -193,7 +193,7 @@ class TrainedTeam(Team):
 
 def require_fit(trained: AgentSpec, seat: AgentSpec) -> None:
     def describe(agent: AgentSpec) -> str:
-        images = "".join(f", an image of {image.image_shape}" for image in agent.images)
+        images = "".join(f", an image of {image.shape}" for image in agent.images)
         paths = ["/".join(map(str, path)) for path, _ in leaves(agent.observation_space)]
         keys = "" if paths in ([""], ["observation"]) else f" under the keys {paths}"
         actions = agent.action_space
@@ -201,6 +201,8 @@ def require_fit(trained: AgentSpec, seat: AgentSpec) -> None:
             actions = replace(actions, dtype="int64")
         return f"{agent.vector_size} numbers{images}{keys} and {actions}"
 
+    observed = read_like(seat.observation_space, trained.observation_space)
+    seat = replace(seat, observation_space=observed)
     if describe(trained) != describe(seat):
         raise SettingsError(
             f"the policy does not fit the task: {seat.name} was trained with {describe(trained)}, "

@@ -12,6 +12,7 @@ import numpy as np
 from covey.encoding import action_shape, decode_mask, encode_action
 from covey.envs.base import Env, EnvPool
 from covey.envs.batch import select, slot_keys
+from covey.envs.reading import as_trained, read_as
 from covey.envs.registry import Task, open_pool
 from covey.errors import TaskError
 from covey.observations import decode_observation
@@ -65,6 +66,7 @@ class Evaluator:
         steps: int | None = None,
     ) -> None:
         """`steps` is the most that are scored in an episode."""
+        task = read_as(task, as_trained(task.spec, design.spec))
         self.task, self.episodes, self.steps = task, episodes, steps
         env = task if isinstance(task, Env) else None
         self.size = _even_share(episodes, COMPILED_BATCH if env else PYTHON_BATCH)

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from covey.config.settings import Settings
+from covey.envs.reading import describe_images
 from covey.envs.registry import Task, task_notices
 from covey.errors import RunError, SettingsError
 from covey.formats import NewerFormatError
@@ -26,14 +27,14 @@ from covey.runs.folder import RunFolder
 from covey.runs.metrics import MetricsLog, Row
 from covey.runs.policy_file import Origin, read_policy, save_policy
 from covey.training.callbacks import Callback, Progress
-from covey.training.devices import describe, start_jax
+from covey.training.devices import describe
 from covey.training.evaluation import Evaluator
 from covey.training.interrupts import deferred_signals
 from covey.training.long_tasks import evaluation_pays, unfinished_episodes
-from covey.training.memory import least_bytes, require_memory
 from covey.training.progress import Display
 from covey.training.scores import Evaluation
 from covey.training.trainer import EVALUATION, TEST, Trainer
+from covey.types import TeamSpec
 
 CHUNK_SECONDS = 0.25  # how long a signal or the progress bar may have to wait
 LARGEST_CHECKPOINT_SHARE = 0.02
@@ -46,6 +47,15 @@ class _Interrupted(Exception):
 def _next_multiple(steps: int, interval: int | None) -> int:
     assert interval is not None
     return (steps // interval + 1) * interval
+
+
+def _trained_on(folder: RunFolder | Path | None) -> TeamSpec | None:
+    """How a run that is under way reads its task."""
+    if isinstance(folder, RunFolder) and folder.checkpoints():
+        for best in (False, True):
+            with contextlib.suppress(RunError):  # the checkpoint is checked against the task anyway
+                return read_policy(folder.path, best)[0].design.spec
+    return None
 
 
 class Run:
@@ -62,13 +72,11 @@ class Run:
         self._began = time.monotonic()
         self.settings, self.callbacks = settings, callbacks
         self.display = Display(settings.verbose)
-        start_jax()
-        require_memory(settings, tuple(jax.local_devices()), least_bytes(settings, task.spec))
         resumes = isinstance(folder, RunFolder) and folder.checkpoints()
         start_from = (
             None if resumes or not settings.init_from else read_policy(settings.init_from)[0]
         )
-        self.trainer = trainer = Trainer(settings, task, start_from)
+        self.trainer = trainer = Trainer(settings, task, start_from, _trained_on(folder))
         self.team_reward = trainer.collector.team_reward
         greedy = trainer.design.greedy_by_default
         self._evaluator = Evaluator(
@@ -92,6 +100,8 @@ class Run:
             self.close()
             raise
         self.display.say(f"{settings.algo} on {settings.task}, using {describe(trainer.devices)}")
+        for line in describe_images(trainer.design.spec):
+            self.display.say(line)
         reads_state = settings.algorithm.central and settings.algorithm.part != "sum"
         for notice in task_notices(task, settings.task, reads_state):
             self.display.say(f"Note: {notice}", always=True)
@@ -332,7 +342,7 @@ class Run:
             raise RunError(
                 f"the networks or their optimiser became NaN or infinite by step {self.steps:,}; "
                 f"learning_rate={self.settings.learning_rate} is probably too high, or the "
-                "rewards too large (see reward_scale)"
+                "rewards too large (see use_rewnorm)"
             )
 
     def save_policy(self, path: Path) -> None:
