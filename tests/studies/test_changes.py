@@ -62,6 +62,7 @@ def trained(description, **keys):
     return result, folders
 
 
+@pytest.mark.slow
 def test_a_changed_module_is_trained_again_and_its_old_run_is_kept(kitchen, tmp_path, capsys):
     def run():
         return trained(STUDY, tasks="python/kitchen:make", seeds=1, out=tmp_path / "out")
@@ -192,11 +193,19 @@ def test_a_study_stored_in_format_1_goes_on(tmp_path, monkeypatch):
     """Its tuning and first seed are finished, and its folder's name follows from its settings."""
     shutil.copytree(Path(__file__).with_name("stored_study"), tmp_path / "studies")
     monkeypatch.chdir(tmp_path)
-    (stored,) = tmp_path.glob("studies/study-*")
+    (stored,) = (path.parent for path in tmp_path.glob("studies/*/tuning"))
     result, folders = trained(covey.load_yaml("studies/study.yaml"))
     assert result.folder == stored
     assert folders == {stored / "games_climbing" / "iac" / "seed1"}
     assert (result.report.arms, len(result.report.runs)) == (["iac"], 2)
+
+
+def test_a_study_stored_in_format_1_keeps_its_defaults_for_outside_tasks(tmp_path, monkeypatch):
+    shutil.copytree(Path(__file__).with_name("stored_study"), tmp_path / "studies")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(dispatch, "InProcessPool", None)  # nothing is left to train
+    for _ in range(2):  # the first rewrites its manifest in the present format
+        assert covey.study(covey.load_yaml("studies/outside.yaml")).report.arms == ["iac", "iql"]
 
 
 @pytest.mark.parametrize("lost", ["20 bytes", "a parameter", "everything"])

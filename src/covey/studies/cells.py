@@ -17,6 +17,7 @@ from covey.errors import CoveyError, RunError
 from covey.formats import FORMAT_VERSION, check_version
 from covey.runs.folder import CONFIG, RunFolder
 from covey.runs.storage import write_text, writing
+from covey.studies.former import as_in_format_1
 from covey.xuance.configs import is_whole_config
 
 MANIFEST, ERROR, SUPERSEDED = "study.json", "error.txt", "superseded"
@@ -27,13 +28,6 @@ INCIDENTAL = (
     *("devices", "env_workers", "env_timeout"),
 )
 """Settings that say where and how a run is done, not what it is."""
-ADDED_SETTINGS: dict[str, Any] = {
-    "test_steps": None,
-    "use_rewnorm": False,
-    "image_layout": None,
-    "image_size": None,
-}
-"""Settings that the first stored studies lack, each with the value that changes nothing."""
 
 
 @dataclass(frozen=True)
@@ -63,11 +57,7 @@ def seed_cells(
 def essentials(values: Mapping[str, Any]) -> dict[str, Any]:
     """What the seeds of one arm have in common."""
     kept = {name: value for name, value in values.items() if name not in (*INCIDENTAL, "seed")}
-    kept = {
-        name: value for name, value in kept.items() if (name, value) not in ADDED_SETTINGS.items()
-    }
-    if kept.get("buffer_size", 0) is None:  # stored studies spell out the size that this stands for
-        kept["buffer_size"] = 100_000
+    kept = as_in_format_1(kept)
     if is_whole_config(options := kept.get("env_args", {})):
         kept["env_args"] = essentials(options)
     return kept
@@ -146,7 +136,11 @@ def difference(cell: Cell) -> str | None:
     wanted = essentials(cell.settings.effective())
     # A Python object among the task's options may have changed without a trace.
     if _stored_digest(cell.path) != digest(wanted) or not is_whole(wanted):
-        return OTHER_SETTINGS
+        names = ""
+        with contextlib.suppress(CoveyError):
+            stored = stored_essentials(cell.path)
+            names = ", ".join(k for k in wanted | stored if wanted.get(k) != stored.get(k))
+        return f"{OTHER_SETTINGS} ({names})" if names else OTHER_SETTINGS
     changed = changed_ingredient(cell.path, cell.ingredients)
     has_learned = changed and (RunFolder(cell.path).checkpoints() or status(cell.path) in DONE)
     return f"another version of {changed}" if has_learned else None
@@ -197,7 +191,15 @@ def write_manifest(study: Path, cells: Iterable[Cell], problems: Iterable[str] =
         for cell in cells
     ]
     manifest = {"format_version": FORMAT_VERSION, "runs": runs, "problems": list(problems)}
+    manifest["first_format_version"] = first_format(study)
     write_text(study / MANIFEST, json.dumps(manifest, indent=1) + "\n")
+
+
+def first_format(study: Path) -> int:
+    """The format that the study was begun in."""
+    with contextlib.suppress(RunError), _reading(study / MANIFEST) as manifest:
+        return int(manifest.get("first_format_version", manifest["format_version"]))
+    return FORMAT_VERSION
 
 
 def read_manifest(study: Path) -> tuple[list[tuple[Path, str, str]], list[str]]:

@@ -71,7 +71,7 @@ class Seeds:
                 keep = f", or delete each seed's {INGREDIENTS} if the change does not matter"
                 raise RunError(
                     f"{cell.path} holds a run with {reason}; choose another folder"
-                    + keep * (reason != OTHER_SETTINGS)
+                    + keep * (OTHER_SETTINGS not in reason)
                 )
             if cell.path.exists():
                 write_ingredients(cell.path, parts)

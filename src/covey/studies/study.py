@@ -2,12 +2,13 @@
 
 import contextlib
 import itertools
+import json
 import signal
 import sys
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -24,12 +25,14 @@ from covey.studies.cells import (
     digest,
     earlier_run,
     essentials,
+    first_format,
     make_room,
     seed_cells,
     status,
     write_manifest,
 )
 from covey.studies.dispatch import dispatching
+from covey.studies.former import OUTSIDE_DEFAULTS
 from covey.studies.ingredients import ingredients
 from covey.studies.plan import Arm, Plan, make_plan
 from covey.studies.progress import Tally
@@ -73,6 +76,21 @@ def check_workers(workers: int | None) -> None:
         raise SettingsError(f"workers must be a whole number from 1 to 4096, not {workers!r}")
 
 
+def _folder_named_after(plan: Plan) -> Path:
+    settings = [essentials(arm.settle()[0].effective()) for arm in plan.arms]
+    return Path("studies", f"study-{digest(settings)}")
+
+
+def _with_former_defaults(plan: Plan) -> Plan:
+    arms = [
+        arm if arm.settle()[0].built_in_task else replace(arm, common=OUTSIDE_DEFAULTS | arm.common)
+        for arm in plan.arms
+    ]
+    kept = " ".join(f"{name}={json.dumps(value)}" for name, value in OUTSIDE_DEFAULTS.items())
+    notice = f"this study keeps the defaults it began with ({kept}); a new --out gets today's"
+    return replace(plan, arms=arms, notices=plan.notices + [notice] * (arms != plan.arms))
+
+
 def study(
     description: PathName | Mapping[str, Any] | None = None,
     /,
@@ -92,10 +110,15 @@ def study(
     check_workers(workers)
     if isinstance(description, Mapping | None):
         plan = make_plan({**(description or {}), **keys})
-        name = f"study-{digest([essentials(arm.settle()[0].effective()) for arm in plan.arms])}"
+        if out is None:
+            former = _folder_named_after(_with_former_defaults(plan))
+            out = former if first_format(former) == 1 else _folder_named_after(plan)
     else:
-        plan, name = make_plan(read_yaml(description) | keys), file_name(Path(description).stem)
-    folder = RunFolder(Path("studies", name) if out is None else out)
+        plan = make_plan(read_yaml(description) | keys)
+        out = Path("studies", file_name(Path(description).stem)) if out is None else out
+    folder = RunFolder(out)
+    if first_format(folder.path) == 1:
+        plan = _with_former_defaults(plan)
     searches = plan_searches(plan, folder.path)
     if not (folder.path / MANIFEST).exists():
         require_unused(folder.path)
