@@ -24,6 +24,8 @@ from covey.studies.pool import SECONDS_TO_SAVE, LocalPool, MachineLost, Pool
 from covey.studies.progress import Tally
 from covey.studies.text import first_line
 from covey.studies.transfer import Mirror, unpack, user_modules
+from covey.terminal import readable
+from covey.trust import remember_task
 
 MOST_LOSSES = 5
 Judge = Callable[[Mapping[str, float]], bool]
@@ -122,6 +124,8 @@ class Dispatcher:
                 locks.enter_context(folder.locked())
                 folder.write_settings(cell.settings)
                 write_ingredients(cell.path, cell.ingredients)
+                # Here too, since a worker on a cluster vouches only for its own copy of the code.
+                remember_task(cell.settings.task, cell.settings.env_args)
                 (cell.path / ERROR).unlink(missing_ok=True)
             if self.pool.shares_disk:
                 locks.close()  # the worker takes them
@@ -137,7 +141,7 @@ class Dispatcher:
     def _conclude(self, cell: Cell, error: str | None) -> None:
         if (state := status(cell.path)) in DONE:
             score = RunFolder(cell.path).record()["evaluation"]["mean_return"]
-            text = f"{'stopped early at ' * (state == 'stopped')}return {score:.4g}"
+            text = f"{'stopped early at ' * (state == 'stopped')}return {readable(score)}"
         else:
             error = error or f"the run ended as {state}"
             write_text(cell.path / ERROR, f"{error}\n")

@@ -16,6 +16,7 @@ from covey.studies import exports, statistics
 from covey.studies.records import Found, RunRecord, collect
 from covey.studies.statistics import LEAST_SEEDS, Estimate
 from covey.tables import format_table, screen_width, wrap
+from covey.terminal import readable
 
 MOST_ARMS_IN_ALL_PAIRS = 12
 ALL_TASKS = "all shared tasks"
@@ -44,7 +45,7 @@ class Curves(NamedTuple):
 
 def _cells(estimate: Estimate) -> list[str]:
     value, low, high = estimate
-    return [f"{value:.4g}", "none" if math.isnan(low) else f"{low:.4g} to {high:.4g}"]
+    return [readable(value), "none" if math.isnan(low) else f"{readable(low)} to {readable(high)}"]
 
 
 class Report:
