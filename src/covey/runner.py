@@ -1,6 +1,7 @@
 """One run, from settings to result. JAX is imported only once the settings have passed."""
 
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from covey.training.scores import Evaluation
 
 PathName = str | PathLike[str]
+SILENT_START_SECONDS = 5.0
 FREE_ON_RESUME = (
     *("running_steps", "log_interval", "eval_interval", "test_episode", "checkpoint_seconds"),
     *("test_steps", "keep_checkpoints", "logger", "project_name", "verbose"),
@@ -101,12 +103,19 @@ class Runner:
             require_unused(self.out)
         for notice in self.notices:
             print(f"Note: {notice}", file=sys.stderr)
-        with collector_paused():
-            from covey.training.loop import Run
         if task_name(self.source) == self.settings.task:  # a resumed run may be given another
             remember_task(self.settings.task, self.settings.env_args)
-        task = self.build_task() if task is None else task
-        return Run(self.settings, task, folder or self.out, self.callbacks)
+        say = partial(print, "Building the task and compiling...", file=sys.stderr, flush=True)
+        if_slow = threading.Timer(SILENT_START_SECONDS, say)
+        if self.settings.verbose:
+            if_slow.start()
+        try:
+            with collector_paused():
+                from covey.training.loop import Run
+            task = self.build_task() if task is None else task
+            return Run(self.settings, task, folder or self.out, self.callbacks)
+        finally:
+            if_slow.cancel()
 
     def run(self, mode: str = "train", **options: Any) -> Result:
         """`train` and `benchmark` both train, evaluate as they go and keep the best policy.

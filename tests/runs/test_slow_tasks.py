@@ -1,6 +1,8 @@
 """However slow a task is, progress shows and a signal is heeded at the next step."""
 
+import io
 import signal
+import sys
 import threading
 
 import pytest
@@ -88,3 +90,17 @@ def test_the_log_learns_whether_the_run_failed(tmp_path, monkeypatch):
     with started(tmp_path / "bad", 5, lambda: 1 / 0)[0] as run, pytest.raises(covey.TaskError):
         run.train(50)
     assert told == [False, True]
+
+
+def test_a_slow_start_is_announced(tmp_path, monkeypatch):
+    written, stream = threading.Event(), io.StringIO()
+    monkeypatch.setattr(stream, "flush", written.set)
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr("covey.runner.SILENT_START_SECONDS", 0)
+
+    def task():
+        assert written.wait(60)
+        return Lottery()
+
+    covey.get_runner("iac", task, out=tmp_path, **SETTINGS | {"verbose": True}).start().close()
+    assert stream.getvalue().startswith("Building the task and compiling")

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -91,6 +91,12 @@ class Evaluator:
     def prepared(self, policy: Policy) -> Policy:
         return jax.device_put(policy.for_play(self.collector.greedy))
 
+    @cached_property
+    def _blank_cursor(self) -> Cursor:
+        """Kept, since finding its shapes traces the task."""
+        assert isinstance(self.task, Env)
+        return self.collector.start_compiled(self.task, [0], self.size)
+
     def _rollouts(
         self, policy: Policy, between: Between, seeds: np.ndarray, limit: int
     ) -> np.ndarray:
@@ -100,10 +106,10 @@ class Evaluator:
         rows, started, done = np.zeros((len(seeds), 4)), 0, 0
         episode, busy = np.zeros(size, int), np.zeros(size, bool)
         slots_played = np.zeros(size, np.uint32)
-        if isinstance(self.task, Env):
-            cursor = self.collector.start_compiled(self.task, [0], size)
+        if compiled:
+            cursor = self._blank_cursor
         elif size not in self._pools:
-            self._pools[size] = self.task.open(size)
+            self._pools[size] = open_pool(self.task, size)
         while done < len(seeds):
             between(done)
             if compiled or not busy.any():
