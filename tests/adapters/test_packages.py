@@ -4,7 +4,7 @@ import gymnasium
 import jax
 import numpy as np
 import pytest
-from mpe2 import simple_speaker_listener_v4, simple_spread_v4
+from outside_packages import mpe2_task
 
 from covey.envs.adapters import adapt
 from covey.envs.adapters.probing import random_actions
@@ -13,15 +13,16 @@ from covey.errors import SettingsError, TaskError
 
 
 @pytest.mark.parametrize(
-    ("source", "module", "options", "workers"),
+    ("source", "options", "workers"),
     [
-        ("simple_spread_v4", simple_spread_v4, {}, 1),
-        ("simple_spread_v4:raw_env", simple_spread_v4, {"N": 1}, 0),
-        ("simple_speaker_listener_v4:env", simple_speaker_listener_v4, {}, 0),
-        ("simple_speaker_listener_v4", simple_speaker_listener_v4, {"continuous_actions": True}, 0),
+        ("simple_spread_v4", {}, 1),
+        ("simple_spread_v4:raw_env", {"N": 1}, 0),
+        ("simple_speaker_listener_v4:env", {}, 0),
+        ("simple_speaker_listener_v4", {"continuous_actions": True}, 0),
     ],
 )
-def test_mpe2(source, module, options, workers):
+def test_mpe2(source, options, workers):
+    module = mpe2_task(source.partition(":")[0])
     options = options | {"max_cycles": 7}
     task = adapt(f"pettingzoo/mpe2.{source}", options, name="mpe", env_workers=0)
     task.env_workers = workers
@@ -48,6 +49,8 @@ def test_mpe2(source, module, options, workers):
 
 
 def test_an_aec_environment_that_takes_turns_is_refused():
+    simple_spread_v4 = mpe2_task("simple_spread_v4")
+
     def turns():
         env = simple_spread_v4.raw_env()
         env.metadata = {}
@@ -142,7 +145,7 @@ def test_wrong_jaxmarl_names(source, options, message):
 
 
 def test_a_factory_loses_its_checking_wrappers_but_actions_are_still_clipped():
-    from mpe2 import simple_spread_v4
+    simple_spread_v4 = mpe2_task("simple_spread_v4")
 
     def factory():
         return simple_spread_v4.parallel_env(continuous_actions=True)

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from outside_packages import mpe2_task
 from toy_envs import Cameras, Depot, Relay, Walk
 
 from covey.envs.adapters import adapt
@@ -151,6 +152,7 @@ def test_a_huge_state_is_left_out_with_a_notice():
 
 
 def test_options_are_read_as_their_defaults_are():
+    mpe2_task("simple_spread_v4")
     options = {"N": "2", "max_cycles": 1e1, "continuous_actions": "false"}
     spec = local("pettingzoo/mpe2.simple_spread_v4", options).spec
     assert (spec.n_agents, spec.max_steps, spec.action_kind) == (2, 10, "discrete")
@@ -181,6 +183,8 @@ def test_a_module_in_the_current_folder(tmp_path, monkeypatch):
     ],
 )
 def test_wrong_names_and_options(source, env_args, message):
+    if "mpe2" in str(source):
+        mpe2_task("simple_spread_v4")
     with pytest.raises(SettingsError, match=message) as caught:
         local(source, env_args)
     assert "\n" not in str(caught.value)

@@ -1,11 +1,11 @@
 """The particle tasks against `mpe2`, and against values worked by hand."""
 
-import importlib
 import inspect
 
 import jax
 import numpy as np
 import pytest
+from outside_packages import mpe2_task
 from scipy import stats
 
 from covey.config.tasks.mpe import EXAMPLES, options
@@ -25,7 +25,7 @@ def ours(task_id, **env_args):
 
 
 def original(task_id, **env_args):
-    return importlib.import_module(f"mpe2.{task_id}").parallel_env(**env_args)
+    return mpe2_task(task_id).parallel_env(**env_args)
 
 
 def stack(trees):
@@ -229,7 +229,7 @@ def test_bad_options_are_refused_with_the_reason(task_id, env_args, message):
 @pytest.mark.parametrize("task_id", EXAMPLES)
 def test_each_option_of_the_original_has_its_default_or_points_to_the_adapter(task_id):
     defaults = options(task_id, {})
-    module = importlib.import_module(f"mpe2.{defaults.original}")
+    module = mpe2_task(defaults.original)
     for name, parameter in inspect.signature(module.raw_env).parameters.items():
         if name in type(defaults).model_fields:
             assert getattr(defaults, name) == parameter.default
