@@ -5,9 +5,10 @@ from covey.runs.folder import RunFolder
 from covey.runs.metrics import MetricsLog
 
 
-def fake_run(path, curve, seed=0, algo="iac", task="games/climbing", pace=1.0, **given):
+def fake_run(path, curve, seed=0, algo="iac", task="games/climbing", pace=1.0, final=None, **given):
     """`curve` holds the evaluations, 100 steps and `pace` seconds apart."""
     settings = resolve({"algo": algo, "task": task, "seed": seed}, given).settings
+    final = curve[-1] if final is None else final
     folder = RunFolder.create(settings, path)
     rows = [
         {"step": 100 * n, "eval_return": float(value), "seconds": pace * n, "steps_per_second": 1.0}
@@ -20,7 +21,7 @@ def fake_run(path, curve, seed=0, algo="iac", task="games/climbing", pace=1.0, *
         steps=rows[-1]["step"],
         seconds=rows[-1]["seconds"],
         team_reward=settings.team_reward or "mean",
-        evaluation={"mean_return": curve[-1], "returns": [curve[-1] - 1, curve[-1] + 1]},
+        evaluation={"mean_return": final, "returns": [final - 1, final + 1]},
     )
     folder.unlock()
     return path

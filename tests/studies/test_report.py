@@ -32,6 +32,14 @@ def runs(tmp_path_factory):
     return folder
 
 
+def test_a_score_is_the_final_one_and_not_the_curves_last_point(tmp_path):
+    report = read(fake_run(tmp_path, [0, 5], final=27_100))
+    assert report.scores(CLIMBING, "iac").tolist() == [27_100]
+    assert report.scaled(CLIMBING, "iac").tolist() == [1]
+    assert " 27,100 " in str(report)
+    assert read(tmp_path, metric="eval_return").scores(CLIMBING, "iac").tolist() == [5]
+
+
 def test_scores_curves_and_statistics_by_hand(runs):
     report = read(runs)
     assert report.scores(SPREAD, "iac").tolist() == [10, 20, 30, 40, 50]

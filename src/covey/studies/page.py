@@ -76,7 +76,7 @@ def write_page(report: Report, folder: Path) -> Path:
 
     parts = [HEAD, _list("failed", [f"Failed: {each}" for each in report.failures])]
     parts.append(_list("notes", report.notes))
-    explanation = "The mean over seeds of each run's last score, with Student's 95% interval."
+    explanation = "The mean over seeds of each run's final score, with Student's 95% interval."
     parts += section(report.scores_table(), explanation)
     with figures.styled():
         if report.iqm:

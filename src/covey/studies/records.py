@@ -27,6 +27,7 @@ from covey.studies.text import first_line, printable
 from covey.xuance.configs import task_keys
 
 OF_THE_TASK = ("task", "env_args", "team_reward")
+FINAL_SCORES = {"return": "mean_return", "win_rate": "win_rate"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +42,13 @@ class RunRecord:
     record: dict[str, Any] = field(repr=False)
     curves: dict[str, np.ndarray] = field(repr=False)
     values: np.ndarray = field(repr=False)
+    final: float | None = None
+    """The metric in the final evaluation, whose episodes are not those of the curve."""
     ingredients: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def score(self) -> float:
-        return float(self.values[-1])
+        return float(self.values[-1] if self.final is None else self.final)
 
 
 @dataclass
@@ -79,10 +82,9 @@ def _read(path: Path, task: str | None, arm: str | None, metric: str) -> RunReco
     known = np.flatnonzero(~np.isnan(column))
     curves = {name: values[known] for name, values in curves.items()}
     task, arm = printable(task or settings["task"]), printable(arm or settings["algo"])
-    parts = stored_ingredients(path)
-    return RunRecord(
-        path, task, arm, record["seed"], settings, record, curves, column[known], parts
-    )
+    final = record["evaluation"].get(FINAL_SCORES.get(metric))
+    results = record, curves, column[known], final, stored_ingredients(path)
+    return RunRecord(path, task, arm, record["seed"], settings, *results)
 
 
 def _flat(run: RunRecord, of_the_task: bool) -> dict[str, str]:

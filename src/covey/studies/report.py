@@ -68,7 +68,7 @@ class Report:
         return self.groups[task][arm]
 
     def scores(self, task: str, arm: str) -> np.ndarray:
-        """Each seed's last value of the metric."""
+        """Each seed's final value of the metric."""
         return np.array([run.score for run in self._group(task, arm)])
 
     def mean(self, task: str, arm: str) -> Estimate:
@@ -93,7 +93,7 @@ class Report:
     @cached_property
     def _limits(self) -> dict[str, tuple[float, float]]:
         values = {
-            task: np.hstack([run.values for runs in arms.values() for run in runs])
+            task: np.hstack([[*run.values, run.score] for runs in arms.values() for run in runs])
             for task, arms in self.groups.items()
         }
         return {task: (each.min(), each.max()) for task, each in values.items()}

@@ -37,7 +37,7 @@ class SeedsResult:
 
     @property
     def returns(self) -> np.ndarray:
-        """Each seed's last evaluation."""
+        """Each seed's final score."""
         return np.array([run.score for run in self.report.runs])
 
     @property
