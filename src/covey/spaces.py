@@ -205,4 +205,4 @@ def to_gymnasium(space: Space) -> Any:
             )
         case Composite(keys=None):
             return spaces.Tuple(map(to_gymnasium, space.parts))
-    return spaces.Dict([(key, to_gymnasium(part)) for key, part in space.items()])  # type: ignore[misc]
+    return spaces.Dict([(key, to_gymnasium(part)) for key, part in space.items()])

@@ -28,10 +28,9 @@ class Mixing(eqx.Module):
     encoder: ImageEncoder | None
     """Reads the team's images where they stand in for the state."""
 
-    def __call__(self, values: Array, state: Array, images: Array | None) -> Array:
+    def __call__(self, values: Array, state: Array, images: tuple[Array, Any]) -> Array:
         if self.encoder is not None:
-            assert images is not None
-            state = join(state, jax.lax.collapse(self.encoder(images), 2))
+            state = join(state, jax.lax.collapse(self.encoder(*images), 2))
         mixed = self.mixer(jax.lax.collapse(values, 0, 2), jax.lax.collapse(state, 0, 2))
         return mixed.reshape(*values.shape[:2], -1)
 
@@ -86,7 +85,7 @@ class QLearning(Learner):
 
         def mix(coach: Mixing, values: Array) -> Array:
             mixing = jax.tree.map(lambda leaf: leaf[0], coach)
-            images = jax.tree.map(lambda pixels: pixels[: len(values)], inputs.pixels)
+            images = jax.tree.map(lambda x: x[: len(values)], (inputs.image, inputs.image_scaling))
             return mixing(values, state[: len(values)], images)
 
         outputs = lagged = policy.weights.network(inputs, batch.memory, views.ended)[0]

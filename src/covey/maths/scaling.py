@@ -55,11 +55,11 @@ class Scaling(NamedTuple):
         )
 
     @classmethod
-    def fit_each(cls, rows: list[np.ndarray]) -> list[Self]:
+    def fit_each(cls, rows: list[np.ndarray]) -> list[Scaling]:
         """For agents that share parameters, given the rows of each."""
         shared = cls.fit(np.concatenate(rows))
 
-        def for_agent(own_rows: np.ndarray) -> Self:
+        def for_agent(own_rows: np.ndarray) -> Scaling:
             if len(rows) == 1 or not len(own_rows):
                 return shared
             own = cls.fit(own_rows)

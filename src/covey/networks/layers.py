@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from covey.maths.scaling import Scaling
 from covey.networks.convolution import convolve
 from covey.types import Array
 
@@ -90,6 +91,7 @@ class ImageEncoder(eqx.Module):
 
     FEATURES = 64
     LARGEST_MAP = 20
+    CELLS_IN_A_CHUNK = 1536
 
     @classmethod
     def create(cls, rng: np.random.Generator, shape: tuple[int, ...]) -> Self:
@@ -106,9 +108,31 @@ class ImageEncoder(eqx.Module):
         output = Dense.create(rng, int(sides.prod()) * channels, cls.FEATURES)
         return cls(tuple(kernels), biases, output, tuple(strides))
 
-    def __call__(self, images: Array) -> Array:
-        """[..., height, width, channels] to [..., FEATURES]."""
-        maps = images.reshape(-1, *images.shape[-3:]).astype(jnp.float32)
+    def __call__(self, images: Array, scaling: Scaling) -> Array:
+        """[..., height, width, channels] to [..., FEATURES]. `scaling` is [..., channels]."""
+        leading = images.shape[:-3]
+        count, rows = math.prod(leading), images.shape[-3:]
+        given = images.reshape(count, *rows), jax.tree.map(lambda x: x.reshape(count, -1), scaling)
+        cells = math.prod(rows[:2]) // math.prod(self.strides[0])
+        size = 2 ** (self.CELLS_IN_A_CHUNK // max(cells, 1)).bit_length()
+        if count <= size:
+            return self._encode(given).reshape(*leading, -1)
+
+        def in_chunks(array: Array) -> Array:
+            spare = [(0, -count % size), *[(0, 0)] * (array.ndim - 1)]
+            return jnp.pad(array, spare, "edge").reshape(-1, size, *array.shape[1:])
+
+        # A few images at a time stay in the cache, which repays computing them again backwards.
+        features = jax.lax.map(
+            jax.checkpoint(lambda chunk: self._encode(chunk)), jax.tree.map(in_chunks, given)
+        )
+        return features.reshape(-1, self.FEATURES)[:count].reshape(*leading, -1)
+
+    def _encode(self, given: tuple[Array, Scaling]) -> Array:
+        images, scaling = given
+        # Whole rows are scaled at once, as so short an axis as the channels does not vectorise.
+        of_rows = jax.tree.map(lambda x: jnp.tile(x[:, None], images.shape[2]), scaling)
+        maps = of_rows(jax.lax.collapse(images, 2)).reshape(images.shape)
         for kernel, bias, stride in zip(self.kernels, self.biases, self.strides, strict=True):
             maps = relu(convolve(maps, kernel, stride) + bias)
-        return jax.nn.relu(self.output(maps.reshape(*images.shape[:-3], -1)))
+        return relu(self.output(jax.lax.collapse(maps, 1)))

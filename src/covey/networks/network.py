@@ -49,14 +49,9 @@ class Inputs(eqx.Module):
     image: Array | None = None
     """[time, env, agent, height, width, channel], in the task's units and type, to save memory."""
     image_scaling: Scaling | None = None
-    """[time, env, agent, 1, 1, channel]"""
+    """[time, env, agent, channel]"""
     own_image: bool = eqx.field(static=True, default=True)
     all_images: bool = eqx.field(static=True, default=False)
-
-    @property
-    def pixels(self) -> Array | None:
-        """The image as networks take it."""
-        return None if self.image is None else self.image_scaling and self.image_scaling(self.image)
 
     def plus(self, own: Array | None = None, shared: Array | None = None) -> Self:
         """These inputs with more features."""
@@ -149,7 +144,11 @@ class Network(eqx.Module):
         `memory` is [env, agent, width]. It is cleared after each slot that `ended` flags.
         """
         if self.encoder is not None:
-            features = self.sharing.apply(ImageEncoder.__call__, self.encoder, inputs.pixels)
+            features = self.sharing.apply(
+                lambda encoder, given: encoder(*given),
+                self.encoder,
+                (inputs.image, inputs.image_scaling),
+            )
             inputs = inputs.plus(
                 own=features if inputs.own_image else None,
                 shared=features.reshape(*ended.shape, -1) if inputs.all_images else None,

@@ -147,7 +147,7 @@ class Policy(eqx.Module):
         own = join(self.observed(view), self.identities(), last_actions, *for_all)
         image, slots = view.observation.image, own.shape[:3]
         image_scaling = jax.tree.map(
-            lambda leaf: jnp.broadcast_to(leaf[:, None, None], (*slots, 1, 1, leaf.shape[-1])),
+            lambda leaf: jnp.broadcast_to(leaf, (*slots, leaf.shape[-1])),
             self.image_scaling,
         )
         return Inputs(own, image=image, image_scaling=image_scaling)

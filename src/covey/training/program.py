@@ -1,13 +1,13 @@
 """The training step, as one pure function of one state, and its compiled forms."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from covey.config.settings import Settings
 from covey.envs.base import Env
@@ -174,18 +174,26 @@ class Program:
     ) -> State:
         policy, last = state.common.learned.policy, state.per_env.cursor.view
         rollout = self.collector.finish(policy, memory, slots, last)
-        return self._learn(state, rollout, numbers, Shards())
+        return self._learn(state, rollout, numbers, Shards(len(self.devices)))
 
     @cached_property
     def _mesh(self) -> Mesh:
         return Mesh(np.array(self.devices), (AXIS,))
 
-    @property
-    def placement(self) -> Any:
-        """Where the state's arrays live, as a prefix of its tree."""
+    def _placed(self, layout: Any) -> Any:
         if len(self.devices) == 1:
-            return None
-        return State(*(NamedSharding(self._mesh, spec) for spec in _LAYOUT))  # type: ignore[arg-type]
+            return jax.tree.map(lambda _: SingleDeviceSharding(self.devices[0]), layout)
+        return jax.tree.map(partial(NamedSharding, self._mesh), layout)
+
+    @property
+    def placement(self) -> State:
+        """Where the state's arrays live, as a prefix of its tree."""
+        return self._placed(_LAYOUT)
+
+    @property
+    def played_placement(self) -> tuple[Any, Any]:
+        """Likewise for the memory and the slots that Python environments played."""
+        return self._placed(_PLAYED)
 
     @cached_property
     def function(self) -> Any:
@@ -196,10 +204,11 @@ class Program:
         function: Any = self._learn_from_slots if self.env is None else self.train
         if len(self.devices) > 1:
             whole = PartitionSpec()
+            last_two = (whole, whole) if self.env else _PLAYED
             function = jax.shard_map(
                 function,
                 mesh=self._mesh,
-                in_specs=(_LAYOUT, whole, whole, whole),
+                in_specs=(_LAYOUT, whole, *last_two),
                 out_specs=_LAYOUT,
                 check_vma=False,
             )
@@ -207,3 +216,4 @@ class Program:
 
 
 _LAYOUT = State(PartitionSpec(), PartitionSpec(AXIS))  # type: ignore[arg-type]
+_PLAYED = PartitionSpec(AXIS), PartitionSpec(None, AXIS)

@@ -39,6 +39,9 @@ from covey.types import TeamSpec, Trajectory
 
 # Separate random streams from one seed.
 NETWORKS, ENVIRONMENTS, POOL, EVALUATION, TEST = range(1, 6)
+WORK_PER_PIXEL = 50
+SPREADING_COST = 8
+"""Python environments' rollouts must be sent to each device, which takes more work to repay."""
 NEEDED_LATER = ("tensorboardX", "scipy.special", "matplotlib", "matplotlib.figure")
 
 
@@ -92,8 +95,8 @@ class Trainer:
         parameters = sum(
             x[0].size for x in jax.tree.leaves((learned.policy.weights, learned.coach))
         )
-        devices = choose_devices(settings, parameters * task.spec.n_agents)
-        self.devices = devices if compiled else devices[:1]
+        work = (parameters + WORK_PER_PIXEL * math.prod(spec.image_shape or [0])) * spec.n_agents
+        self.devices = choose_devices(settings, work if compiled else work // SPREADING_COST)
         self.program = Program(settings, compiled, self.collector, self.devices)
         slots = settings.parallels * (settings.horizon_size + 1)
         self._require(slots * memory.size_in_bytes(self.design.blank_observation()))
@@ -143,7 +146,7 @@ class Trainer:
         # Saving a checkpoint holds a second copy of the state.
         needed = 2 * memory.size_in_bytes(state)
         self._require(needed + memory.size_in_bytes(trajectory))
-        placement = self.program.placement or (None, None)
+        placement = self.program.placement
         arguments: tuple = (
             State(*map(_shapes, state, placement, strict=True)),
             _shapes(numbers_of(settings)),
@@ -151,7 +154,8 @@ class Trainer:
         if self._pool is None:
             arguments += _shapes((np.int32(0), np.int32(0)))
         else:
-            arguments += (trajectory.memory, self.collector.slot_shapes(trajectory))
+            played = trajectory.memory, self.collector.slot_shapes(trajectory)
+            arguments += tuple(map(_shapes, played, self.program.played_placement, strict=True))
         shapes, structure = jax.tree.flatten(arguments)
         self.execute = _executable(self.program, structure, tuple(shapes))
         self._require(
@@ -237,11 +241,13 @@ class Trainer:
 
     def _learn_from_pool(self, pool: PoolSteps, numbers: Any, between: Callable[[], None]) -> None:
         common, per_env = self.state
-        cursor, slots = self.collector.collect_slots(
-            pool, common.learned.policy, per_env.cursor, between=between
-        )
-        state = State(common, per_env._replace(cursor=cursor))
-        self.state = self.execute(state, numbers, per_env.cursor.memory, slots)
+        # One device plays, as each call of the policy is too small to share. All of them learn.
+        policy = jax.tree.map(lambda leaf: leaf.addressable_data(0), common.learned.policy)
+        start = jax.tree.map(np.array, per_env.cursor)
+        cursor, slots = self.collector.collect_slots(pool, policy, start, between=between)
+        cursor = jax.device_put(cursor, self.program.placement.per_env, may_alias=False)
+        played = jax.device_put((start.memory, slots), self.program.played_placement)
+        self.state = self.execute(State(common, per_env._replace(cursor=cursor)), numbers, *played)
 
     def _check(self, faults: Faults, steps: int) -> None:
         where = f"in the rollout that ended at step {steps:,}"
