@@ -24,7 +24,7 @@ FRAME, ACTIONS, EPISODE = (84, 84, 3), 4, 200
 ENVS, HORIZON, EPOCHS, MINIBATCHES = 8, 128, 4, 4
 ROLLOUT = ENVS * HORIZON
 HIDDEN = 64
-SECONDS = 3.0
+SECONDS = 6.0
 # Each row's settings, and how often it trains on a frame in each of two networks. A replayed step
 # is two frames in one network, so one for each step played is the same work as one epoch.
 REPLAY = {"batch_size": ROLLOUT // 2, "training_frequency": ROLLOUT // 2, "start_training": 0}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import xuance_configs
+from outside_packages import mpe2_task
 
 from covey.cli import main
 from covey.config import listing, resolve
@@ -54,6 +55,8 @@ def run_command(line):
     words = shlex.split(line, comments=True)
     if words[:1] != ["covey"] or "--ray" in words:  # installing, benchmarks and clusters
         return
+    if any("mpe2" in word for word in words):
+        mpe2_task("simple_spread_v4")
     if "RUN" in words and not Path("RUN").exists():
         main(["train", "iac", "mpe/simple_spread_v3", "--out", "RUN"])
     main(words[1:])

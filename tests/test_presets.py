@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from outside_packages import mpe2_task
 from probes import optimised
 
 import covey
@@ -42,6 +43,8 @@ def test_presets_run_on_tasks_they_were_not_tuned_on(algo, task, tmp_path):
 def test_a_trained_policy_scores_the_same_in_the_original(
     task, steps, above_random, original, env_args, episodes, tmp_path
 ):
+    if task == SPREAD:
+        mpe2_task("simple_spread_v4")
     run = train("ippo", task, tmp_path, running_steps=steps).run_dir
     here = covey.evaluate(run, episodes=1000).returns
     there = covey.evaluate(run, original, episodes, env_args=env_args).returns

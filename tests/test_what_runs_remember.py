@@ -11,7 +11,7 @@ import gymnasium
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from mpe2 import simple_reference_v3, simple_spread_v4
+from outside_packages import mpe2_task
 from rware.warehouse import RewardType
 
 import covey
@@ -57,6 +57,9 @@ def test_an_instance_is_never_taken_for_its_class_or_for_its_earlier_self(tmp_pa
 
 
 def test_different_factories_have_different_names():
+    simple_reference_v3, simple_spread_v4 = map(
+        mpe2_task, ("simple_reference_v3", "simple_spread_v4")
+    )
     assert task_name(simple_spread_v4.parallel_env) == "python/mpe2.simple_spread_v4:parallel_env"
     sources = [
         simple_reference_v3.parallel_env,

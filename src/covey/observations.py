@@ -1,12 +1,26 @@
 """Between an agent's observation as its environment writes it, and its row of the arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from covey.spaces import ActionSpace, Box, Composite, Discrete, Space, choices, leaves
+from covey.spaces import (
+    ActionSpace,
+    Box,
+    Composite,
+    Discrete,
+    Space,
+    choices,
+    compact_bound,
+    leaves,
+    map_boxes,
+)
 from covey.types import Array, TeamSpec
+
+FINEST_CHANGE = 2**17
+"""A feature this many times larger than its changes has under 7 bits of them in float32."""
 
 
 def encode_observation(
@@ -120,6 +134,31 @@ def decode_observation(
         return chosen.reshape(space.shape).astype(space.dtype)
 
     return decode(spec.agents[index].observation_space)
+
+
+def with_origins(space: Space, examples: Callable[[], Sequence[Any]]) -> Space:
+    """`space`, with an origin for each feature whose changes would be lost in float32."""
+
+    def is_wide(leaf: Space) -> bool:
+        return isinstance(leaf, Box) and not leaf.image_shape and not np.can_cast(leaf.dtype, "f4")
+
+    paths = (path for path, leaf in leaves(space) if isinstance(leaf, Box))
+
+    def placed(box: Box) -> Box:
+        path = next(paths)
+        if not is_wide(box):
+            return box
+        try:
+            values = np.array([_look_up(each, path, box, np).ravel() for each in examples()], float)
+        except ValueError:  # playing reports it, with the step
+            return box
+        if not len(values) or not np.isfinite(values).all():
+            return box
+        spread = np.ptp(values, axis=0)
+        too_fine = np.abs(values[0]) > FINEST_CHANGE * np.where(spread > 0, spread, 1)
+        return replace(box, origin=compact_bound(values[0] * too_fine)) if too_fine.any() else box
+
+    return map_boxes(placed, space)
 
 
 def direct_view(spec: TeamSpec, index: int, row: dict[str, np.ndarray]) -> np.ndarray | None:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from outside_packages import mpe2_task
 from random_policies import save_random_policy
 from scipy import stats
 
@@ -54,6 +55,7 @@ def test_actors_sample_and_q_policies_are_greedy_unless_told(algo, greedy, sampl
 
 
 def test_the_command_scores_on_the_original_package(tmp_path, capsys):
+    mpe2_task("simple_spread_v4")
     options = {"N": 2, "max_cycles": 7}
     spec = make_task("mpe/simple_spread_v3", options).spec
     path = save_random_policy(tmp_path / "p.safetensors", spec, env_args=options)

@@ -3,6 +3,7 @@ import sys
 import av
 import numpy as np
 import pytest
+from outside_packages import mpe2_task
 from PIL import Image, ImageSequence
 from random_policies import save_random_policy
 from toy_envs import Cameras, Walk
@@ -51,6 +52,7 @@ def test_a_video_shows_what_the_gif_does(run):
 
 
 def test_the_original_package_is_filmed_with_no_display(run):
+    mpe2_task("simple_spread_v4")
     path = covey.watch(run, task="pettingzoo/mpe2.simple_spread_v4", env_args=OPTIONS)
     assert sum(duration for _, duration in frames(path)) == 1300
     assert frames(path)[0][0].std() > 0

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from probes import flat, jit, shaken
 
+from covey.maths.scaling import Scaling
 from covey.networks.convolution import convolve
 from covey.networks.layers import ImageEncoder
 from covey.networks.sharing import Sharing
@@ -20,7 +21,22 @@ def xla_convolve(maps, kernel, stride):
     return jax.lax.conv_general_dilated(maps, kernel, stride, "SAME", dimension_numbers=layout)
 
 
+def scaling_of(images):
+    """Another for each channel."""
+    shape, channels = (
+        (*images.shape[:-3], images.shape[-1]),
+        np.arange(images.shape[-1], dtype="f4"),
+    )
+    return Scaling(*(np.broadcast_to(x, shape) for x in (channels / 3, 1 + channels, 1 + channels)))
+
+
+def our_encoder(encoder, images):
+    return encoder(images, scaling_of(images))
+
+
 def xla_encoder(encoder, images):
+    centre, scale, limit = (x[..., None, None, :] for x in scaling_of(images))
+    images = jnp.clip((images - centre) / scale, -limit, limit)
     maps = images.reshape(-1, *images.shape[-3:])
     for kernel, bias, stride in zip(encoder.kernels, encoder.biases, encoder.strides, strict=True):
         maps = jax.nn.relu(xla_convolve(maps, kernel, stride) + bias)
@@ -61,12 +77,12 @@ def test_a_convolution_matches_xlas(maps, window, stride):
 def test_the_encoder_matches_xlas_convolutions_for_any_sharing(sets, shape):
     sharing, rng = Sharing(sets), np.random.default_rng(0)
     encoder = shaken(sharing.stack(lambda: ImageEncoder.create(rng, shape)))
-    ours, truth = (partial(sharing.apply, f) for f in (ImageEncoder.__call__, xla_encoder))
-    assert_same_values_and_gradients(ours, truth, encoder, normal(2, 2, 3, *shape))
+    ours, truth = (partial(sharing.apply, f) for f in (our_encoder, xla_encoder))
+    assert_same_values_and_gradients(ours, truth, encoder, normal(2, 3, 3, *shape))
 
 
 def test_training_an_encoder_runs_none_of_xlas_convolutions():
     """On a CPU, their gradients are up to ten times slower inside a loop."""
     encoder = ImageEncoder.create(np.random.default_rng(0), (84, 84, 3))
-    gradient = jax.grad(lambda encoder: encoder(jnp.zeros((2, 84, 84, 3))).sum())
+    gradient = jax.grad(lambda encoder: our_encoder(encoder, jnp.zeros((2, 84, 84, 3))).sum())
     assert "stablehlo.convolution" not in jax.jit(gradient).lower(encoder).as_text()

@@ -24,7 +24,8 @@ def test_a_callback_logs_its_own_metric_and_stops_the_run(tmp_path):
     result = train("replay", tmp_path, callbacks=[measure, stop_at(800)])
     assert 800 <= result.steps < 824
     assert result.metrics["policy/steps"].tolist() == result.metrics["step"].tolist()
-    assert result.metrics["eval_return"][-1] == pytest.approx(result.mean_return)
+    final = covey.evaluate(tmp_path, episodes=5, seed=result.settings.seed).mean_return
+    assert result.metrics["eval_return"][-1] != result.mean_return == final
     assert RunFolder(tmp_path).record()["status"] == "stopped"
     assert np.isfinite(covey.resume(tmp_path, callbacks=measure).metrics["policy/steps"]).all()
 

@@ -255,3 +255,15 @@ def test_old_checkpoints_are_pruned_and_the_best_policy_is_kept(tmp_path):
     assert saved_steps(tmp_path)[0] == result.steps == result.policy.origin.steps
     best_step = result.metrics["step"][np.nanargmax(result.metrics["eval_return"])]
     assert covey.load_policy(tmp_path, best=True).origin.steps == best_step
+
+
+@pytest.mark.slow
+def test_a_short_q_run_that_is_extended_gets_the_buffer_of_the_longer_run(tmp_path):
+    def slots(run):
+        return last_state(run)["per_env.learner.moves.0"].shape
+
+    train("replay", tmp_path / "short", buffer_size=None, running_steps=100)
+    few = slots(tmp_path / "short")
+    covey.resume(tmp_path / "short", running_steps=2400)
+    train("replay", tmp_path / "long", buffer_size=None)
+    assert slots(tmp_path / "short") == slots(tmp_path / "long") > few

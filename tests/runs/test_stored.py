@@ -16,6 +16,7 @@ import covey
 from covey.formats import FORMAT_VERSION
 from covey.runs.folder import RunFolder
 from covey.runs.metrics import read_metrics
+from covey.runs.migrations import settings_from_1
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 each_format = pytest.mark.parametrize(
@@ -52,6 +53,12 @@ def test_a_stored_run_is_evaluated_and_resumed_with_all_it_held(folder, kind, tm
     assert result.metrics["updates"][-1] > rows["updates"][-1]
     for name, column in rows.items():
         np.testing.assert_array_equal(result.metrics[name][: len(column)], column)
+
+
+@pytest.mark.parametrize(("stored", "meant"), [(16_384, 100_000), (20_000, 20_000)])
+def test_format_1s_shrunken_default_buffer_is_restored_and_a_chosen_one_kept(stored, meant):
+    sizes = {"parallels": 64, "horizon_size": 32, "sequence_length": 1, "running_steps": 1000}
+    assert settings_from_1(sizes | {"buffer_size": stored})["buffer_size"] == meant
 
 
 def test_the_fixtures_hold_no_path():

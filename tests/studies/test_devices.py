@@ -11,9 +11,7 @@ import pytest
 PROGRAM = """
 import json, sys
 import covey, jax, numpy as np
-from covey.training.devices import CPU_OPTIONS
 
-CPU_OPTIONS["xla_backend_optimization_level"] = 2
 algo, settings, found = sys.argv[1], json.loads(sys.argv[2]), {}
 for devices in (1, 4):
     runner = covey.get_runner(algo, "mpe/simple_spread_v3", devices=devices, **settings)
@@ -55,7 +53,7 @@ SETTINGS = {
 @pytest.mark.parametrize("algo", SETTINGS)
 def test_four_devices_learn_as_well_as_one_and_stay_in_step(algo, tmp_path):
     command = [sys.executable, "-c", PROGRAM, algo, json.dumps(COMMON | SETTINGS[algo])]
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "XLA_FLAGS": ""}  # as users compile
     one, four = json.loads(subprocess.check_output(command, cwd=tmp_path, env=environment)).values()
     print(one, four)
     assert (one["copies"], four["copies"]) == ([1], [4])

@@ -105,7 +105,7 @@ class _Reader:
 
         try:
             if isinstance(content, bytes):
-                content = content.decode(Reader(content).encoding)
+                content = content.decode(str(Reader(content).encoding))
             root = self.yaml.compose(_QUOTED_OR_ODD_SPACE.sub(lambda each: each[1] or " ", content))
         except MaxDepthExceededError as error:
             raise _Problem("the values are nested too deeply", error.problem_mark) from None

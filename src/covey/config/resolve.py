@@ -77,7 +77,7 @@ def resolve(*layers: Mapping[str, Any], tuned: bool = True) -> Resolved:
     settings = _complete(settings)
     _refuse_unsound(settings)
     if tuned and settings.uses_replay:  # a stored run must still open, to be extended
-        _require_an_update(settings)
+        require_an_update(settings)
     idle = [name for name in given if not settings.applies(name)]
     notices = [f"{name} {NO_EFFECT} {scope(name).needs}" for name in idle]
     if settings.importance_sampling and base.get("td_lambda") and "td_lambda" not in given:
@@ -180,7 +180,7 @@ def _refuse_unsound(settings: Settings) -> None:
             raise SettingsError(reason)
 
 
-def _require_an_update(settings: Settings) -> None:
+def require_an_update(settings: Settings) -> None:
     steps, start, every = (
         settings.running_steps,
         settings.start_training,

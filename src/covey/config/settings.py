@@ -59,6 +59,10 @@ def _as_list(value: Any) -> Any:
     return (value,) if isinstance(value, int | str) else value
 
 
+def _as_names(value: Any) -> Any:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+
 def _lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
@@ -271,15 +275,21 @@ class Settings(Model):
     log_interval: Steps | None = _setting(
         None, "Steps between rows of metrics. Unset, a hundredth of the run.", HOST
     )
-    log_info: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = _setting(
+    log_info: Annotated[tuple[str, ...], BeforeValidator(_as_names)] = _setting(
         (), "Keys of the environment's `info` to log, as each episode last reported them."
     )
     eval_interval: Steps | None = _setting(
-        None, "Steps between evaluations. Unset, a tenth of the run.", HOST
+        None,
+        "Steps between evaluations. Unset, a tenth of the run, or more where they would take "
+        "over a fifth of a Python environment's steps.",
+        HOST,
     )
     test_episode: Count = _setting(128, "Episodes in each evaluation.", HOST, ge=1, le=10**6)
     test_steps: Steps | None = _setting(
-        None, "The most steps scored in an episode, for tasks that never end.", HOST
+        None,
+        "The most steps scored in an episode. Unset, all of them, or 1,000 in a task that "
+        "never ends.",
+        HOST,
     )
     checkpoint_seconds: Number = _setting(
         60.0, "Seconds between checkpoints. 0 saves as often as it can.", HOST, ge=0

@@ -183,8 +183,8 @@ class _Inspection:
                 yield f"outside {name}", env, fault
             if images := self.spec.agents[index].images:
                 # Zero always passes, as padding does.
-                least = min(0, *(np.min(image.low) for image in images))
-                most = max(0, *(np.max(image.high) for image in images))
+                least = min(0, *(float(np.min(image.low)) for image in images))
+                most = max(0, *(float(np.max(image.high)) for image in images))
                 pixels = np.asarray(observation.image)[:, index].reshape(self.size, -1)
                 for env in np.flatnonzero((pixels.min(1) < least) | (pixels.max(1) > most))[:1]:
                     yield (
@@ -232,6 +232,6 @@ def _vector_bounds(space: Space) -> tuple[np.ndarray, np.ndarray]:
         if not isinstance(leaf, Box):
             sides.append(np.repeat([[0], [1]], one_hot_size(leaf), axis=1))
         elif not leaf.image_shape:
-            sides.append(np.array(leaf.bounds()))
+            sides.append(np.array(leaf.bounds()) - leaf.origin)
     low, high = np.hstack(sides)
     return low, high

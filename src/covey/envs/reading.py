@@ -10,11 +10,12 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from covey.config.settings import Settings
 from covey.envs.adapters.task import AdaptedTask
 from covey.envs.base import Env, PythonTask
 from covey.errors import SettingsError
 from covey.observations import decode_observation, encode_observation
-from covey.spaces import Box, Layout, map_boxes, read_like
+from covey.spaces import Box, map_boxes, read_like
 from covey.types import Array, Observation, Outcome, TeamSpec
 
 
@@ -26,15 +27,15 @@ def _each_box(spec: TeamSpec, change: Callable[[Box], Box]) -> TeamSpec:
     return replace(spec, agents=tuple(agents))
 
 
-def as_configured(spec: TeamSpec, layout: Layout | None, longest_side: int | None) -> TeamSpec:
-    applies = False
+def as_configured(spec: TeamSpec, settings: Settings) -> TeamSpec:
+    layout, longest_side, applies = settings.image_layout, settings.image_size, False
 
     def configure(box: Box) -> Box:
         nonlocal applies
         applies |= len(box.shape) in (2, 3)
         box = replace(box, layout=layout or box.layout) if len(box.shape) in (2, 3) else box
         if box.image_shape is None:
-            return box
+            return box if settings.use_obsnorm else replace(box, origin=0.0)
         shrink = -(-max(box.image_shape[:2]) // longest_side) if longest_side else 1
         return replace(box, shrink=shrink, origin=0.0)
 
@@ -100,7 +101,8 @@ class _Reread(Env):
             rows.append(encode_observation(self.spec, index, own, jnp))
         vectors, images = zip(*rows, strict=True)
         image = jnp.stack(images) if self.spec.image_shape else None
-        return seen._replace(vector=jnp.stack(vectors), image=image)
+        whole = seen.state if self.spec.state_size else None
+        return seen._replace(vector=jnp.stack(vectors), image=image, state=whole)
 
     def render(self, state: Any) -> Any:
         return self.env.render(state)

@@ -87,7 +87,8 @@ class Design:
             low, high = agent.action_space.bounds()
             bounded = agent.action_space.bounded
             bottom, top = np.where(bounded, low, -1), np.where(bounded, high, 1)
-            ranges[:, index, : len(low)] = (top + bottom) / 2, (top - bottom) / 2, low, high
+            with np.errstate(over="ignore"):  # a bound past float32 is no bound
+                ranges[:, index, : len(low)] = (top + bottom) / 2, (top - bottom) / 2, low, high
         return ranges
 
     def no_actions(self, *leading: int) -> np.ndarray:

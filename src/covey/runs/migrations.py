@@ -10,7 +10,6 @@ from covey.spaces import Box, map_boxes
 from covey.types import TeamSpec
 
 Arrays = dict[str, np.ndarray]
-POLICY = "common.learned.policy."
 
 
 def settings_from_1(values: dict[str, Any]) -> dict[str, Any]:
@@ -70,10 +69,19 @@ def policy_from_1(arrays: Arrays, spec: TeamSpec, prefix: str = "") -> None:
         arrays[f"{prefix}image_scaling.limit"] = np.full_like(scale, np.finfo(np.float32).max)
 
 
-def checkpoint_from_1(arrays: Arrays, spec: TeamSpec, fresh: Mapping[str, Any]) -> None:
+def learned_from_1(
+    arrays: Arrays, spec: TeamSpec, fresh: Mapping[str, Any], prefix: str = ""
+) -> None:
     """`fresh` names the arrays of a new run, from which those that format 1 lacked are taken."""
-    policy_from_1(arrays, spec, POLICY)
-    _scaling_from_1(arrays, "common.learned.state_scaling")
+    policy_from_1(arrays, spec, f"{prefix}policy.")
+    _scaling_from_1(arrays, f"{prefix}state_scaling")
+    arrays |= {
+        k: np.asarray(x) for k, x in fresh.items() if k.startswith(f"{prefix}reward_scaling")
+    }
+
+
+def checkpoint_from_1(arrays: Arrays, spec: TeamSpec, fresh: Mapping[str, Any]) -> None:
+    learned_from_1(arrays, spec, fresh, "common.learned.")
     arrays["common.fits_scaling"] = np.array(False)  # the weights depend on the stored scaling
     for name, array in fresh.items():
         if name.startswith("per_env.observed.") or name == "per_env.learner.skipped":

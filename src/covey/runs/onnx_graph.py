@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -93,7 +93,7 @@ class Graph:
 
         def read(atom: Any) -> Value:
             if isinstance(atom, Literal):
-                return np.asarray(atom.val, atom.aval.dtype)
+                return np.asarray(atom.val, cast(Any, atom.aval).dtype)
             return known[atom]
 
         for equation in _needed(jaxpr):

@@ -16,7 +16,17 @@ from covey.observations import encode_observation
 from covey.policies import single
 from covey.policies.agent import Agent
 from covey.runs.onnx_lowering import to_onnx
-from covey.spaces import ActionSpace, Box, Composite, Discrete, Space, choices, leaves, one_hot_size
+from covey.spaces import (
+    ActionSpace,
+    Box,
+    Composite,
+    Discrete,
+    Space,
+    choices,
+    leaves,
+    map_boxes,
+    one_hot_size,
+)
 from covey.types import Array, TeamSpec
 
 EXPORT_FORMAT = 1  # deployed scripts check it, so it does not follow the version of stored runs
@@ -33,6 +43,7 @@ def _observation_ports(space: Space) -> dict[str, Port]:
         dtype = "int32"
         if isinstance(leaf, Box):
             dtype = "uint8" if leaf.image_shape and leaf.dtype == "uint8" else "float32"
+            dtype = "float64" if leaf.origin else dtype
         shape = () if isinstance(leaf, Discrete) else leaf.shape
         name = f"observation_{number}" if path else "observation"
         ports[name] = _port("observation", shape, dtype, path=list(path))
@@ -129,7 +140,11 @@ def _valid(
 def _step(agent: Agent, given: Mapping[str, Array]) -> dict[str, Array]:
     design, index, space = agent.design, agent.index, agent.action_space
     spec, policy = design.spec, agent.policy
-    observation = _assemble(spec.agents[index].observation_space, _observed(given))
+    own = spec.agents[index]
+    # `_take_off_origins` has seen to those.
+    seen = map_boxes(lambda box: replace(box, origin=0.0), own.observation_space)
+    agents = (replace(own, observation_space=seen) if a is own else a for a in spec.agents)
+    spec, observation = replace(spec, agents=tuple(agents)), _assemble(seen, _observed(given))
     situation = single.Situation(
         *encode_observation(spec, index, observation, jnp),
         encode_mask(spec, index, given["action_mask"], jnp) if "action_mask" in given else None,
@@ -153,6 +168,22 @@ def _step(agent: Agent, given: Mapping[str, Array]) -> dict[str, Array]:
     return dict(sorted(outputs.items()))
 
 
+def _take_off_origins(model: onnx.ModelProto, space: Space) -> None:
+    """Make those inputs float64, which the traced step, in 32 bits, cannot be."""
+    graph, ports = model.graph, {port.name: port for port in model.graph.input}
+    for name, (_, leaf) in zip(_observation_ports(space), leaves(space), strict=True):
+        if isinstance(leaf, Box) and leaf.origin:
+            ports[name].type.tensor_type.elem_type = onnx.TensorProto.DOUBLE
+            origin, moved, rounded = (f"{name}.{part}" for part in ("origin", "moved", "rounded"))
+            for node in graph.node:
+                node.input[:] = [rounded if each == name else each for each in node.input]
+            values = np.broadcast_to(leaf.origin, leaf.size).reshape(leaf.shape)
+            graph.initializer.append(onnx.numpy_helper.from_array(values, origin))
+            cast = onnx.helper.make_node("Cast", [moved], [rounded], to=onnx.TensorProto.FLOAT)
+            graph.node.insert(0, cast)
+            graph.node.insert(0, onnx.helper.make_node("Sub", [name, origin], [moved]))
+
+
 def _describe_output(port: onnx.ValueInfoProto) -> Port:
     tensor = port.type.tensor_type
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
@@ -171,8 +202,12 @@ def _describe_actions(space: ActionSpace) -> dict[str, Any]:
 def convert(agent: Agent) -> tuple[bytes, dict[str, Any]]:
     """The model, and a description of its inputs, outputs and actions."""
     inputs = _input_ports(agent)
-    shapes = {name: jax.ShapeDtypeStruct(x["shape"], x["dtype"]) for name, x in inputs.items()}
+    shapes = {
+        name: jax.ShapeDtypeStruct(port["shape"], port["dtype"].replace("float64", "float32"))
+        for name, port in inputs.items()
+    }
     model = to_onnx(partial(_step, agent), shapes)
+    _take_off_origins(model, agent.design.spec.agents[agent.index].observation_space)
     description = {
         "inputs": inputs,
         "outputs": {port.name: _describe_output(port) for port in model.graph.output},

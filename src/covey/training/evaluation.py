@@ -145,7 +145,7 @@ class Evaluator:
 
 def play_team(team: Team, team_reward: str, pool: EnvPool, seeds: np.ndarray) -> Iterator[Standing]:
     """As `Evaluator.play_pool`, for any team, in a pool of one."""
-    spec, join = pool.spec, np.sum if team_reward == "sum" else np.mean
+    spec, shares = pool.spec, 1 if team_reward == "sum" else pool.spec.n_agents
     env_seed, team_seed = seeds[0].tolist()
     seen = pool.reset([env_seed])
     team.reset(team_seed)
@@ -170,7 +170,7 @@ def play_team(team: Team, team_reward: str, pool: EnvPool, seeds: np.ndarray) ->
             except ValueError as error:
                 raise TaskError(f"{name}: {error}") from None
         seen, outcome = pool.step(actions)
-        total += float(join(outcome.rewards))
+        total += float(outcome.rewards.sum() / shares)
         if "won" in outcome.info and not np.isnan(outcome.info["won"][0]):
             won = outcome.info["won"][0]
         yield np.array([[total, length, won]]), outcome.terminated | outcome.truncated

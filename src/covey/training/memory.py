@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,12 +11,13 @@ import numpy as np
 import psutil
 
 from covey.config.settings import Settings
+from covey.cores import control_groups
 from covey.errors import SettingsError
 from covey.networks.network import Architecture
 from covey.policies.design import Design, architecture
 from covey.types import TeamSpec
 
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+CONTAINER_LIMITS = ("memory.max", "memory.limit_in_bytes")
 SIZES = (
     *("buffer_size", "batch_size", "sequence_length", "parallels", "horizon_size"),
     *("representation_hidden_size", "recurrent_hidden_size", "actor_hidden_size"),
@@ -32,9 +32,10 @@ def size_in_bytes(tree: Any) -> int:
 def available_bytes(devices: Sequence[Any]) -> int:
     if devices[0].platform != "cpu":
         return sum(device.memory_stats()["bytes_limit"] for device in devices)
-    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else ""
+    files = (group / name for group in control_groups("memory") for name in CONTAINER_LIMITS)
+    limits = (file.read_text().strip() for file in files if file.exists())
     available: int = psutil.virtual_memory().available
-    return min(available, int(limit)) if limit.isdecimal() else available
+    return min([available, *(int(limit) for limit in limits if limit.isdecimal())])
 
 
 def require_memory(settings: Settings, devices: Sequence[Any], needed: int) -> None:

@@ -61,7 +61,7 @@ class Display:
         self._speed = (steps - self._first[0]) / max(time.monotonic() - self._first[1], 1e-6)
         if row is None:
             return
-        scores = {name: row[name] for name in ("return", "win_rate", "mean_reward") if name in row}
+        scores: Row = {k: row[k] for k in ("return", "win_rate", "mean_reward") if k in row}
         self._scores = scores or self._scores
         if self._bar is None and (tenth := 10 * steps // self._total) > self._tenth:
             self._tenth = tenth

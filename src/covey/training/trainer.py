@@ -73,10 +73,13 @@ class Trainer:
         """A resumed run gives the spec that it was `trained_on`, to read the task as it did."""
         start_jax()
         check_actions(settings, task.spec)
-        if trained_on := trained_on or (start_from and start_from.design.spec):
+        if trained_on is not None:
             spec = as_trained(task.spec, trained_on)
+            spec = spec if trained_on.state_size else replace(spec, state_size=0)
+        elif start_from is not None:
+            spec = as_trained(task.spec, start_from.design.spec)
         else:
-            spec = as_configured(task.spec, settings.image_layout, settings.image_size)
+            spec = as_configured(task.spec, settings)
         task = read_as(task, spec)
         memory.require_memory(settings, jax.local_devices(), memory.least_bytes(settings, spec))
         self.settings, self.task = settings, task

@@ -19,8 +19,9 @@ from covey.envs.registry import Task, make_task
 from covey.errors import RunError, SettingsError
 from covey.policies.team import TrainedTeam
 from covey.runner import PathName, Runner
+from covey.runs.migrations import learned_from_1
 from covey.runs.policy_file import read_policy
-from covey.runs.storage import load_arrays, save_arrays, writing
+from covey.runs.storage import load_arrays, save_arrays, stored_version, writing
 from covey.runs.trees import fill, named_arrays
 from covey.spaces import to_gymnasium
 from covey.training.devices import start_jax
@@ -159,7 +160,9 @@ class Agents:
         task = trainer.task if test_envs is None else test_envs.task
         self.team.for_task(task.spec)  # refuses other spaces
         greedy = deterministic_policy or trainer.design.greedy_by_default
-        evaluator = Evaluator(task, trainer.design, episodes, self._run.team_reward, greedy)
+        evaluator = Evaluator(
+            task, trainer.design, episodes, self._run.team_reward, greedy, self.settings.test_steps
+        )
         with closing(evaluator):
             return evaluator(trainer.policy, [self.settings.seed, TEST]).returns.tolist()
 
@@ -181,23 +184,30 @@ class Agents:
         stored, trainer = read_policy(file)[0], self._run.trainer
         state = jax.device_get(trainer.state)
         learned = state.common.learned
-        theirs = named_arrays((stored.weights, stored.scaling))
+        theirs = named_arrays((stored.weights, stored.scaling, stored.image_scaling))
         if stored.design.architecture != trainer.design.architecture:
             raise RunError(
                 f"{file} does not fit: it has {stored.design.architecture}, "
                 f"but these agents have {trainer.design.architecture}"
             )
-        weights, scaling = fill((learned.policy.weights, learned.policy.scaling), theirs, file)
-        policy = replace(learned.policy, weights=weights, scaling=scaling)
+        mine = learned.policy
+        weights, scaling, of_images = fill(
+            (mine.weights, mine.scaling, mine.image_scaling), theirs, file
+        )
+        policy = replace(mine, weights=weights, scaling=scaling, image_scaling=of_images)
         beside = file.with_name(file.name + LEARNER_SUFFIX)
         arrays, algo = load_arrays(beside, "learner") if beside.is_file() else ({}, None)
         if algo == self.algo:
+            if stored_version(beside) == 1:
+                learned_from_1(arrays, stored.design.spec, named_arrays(learned))
             # The step count starts afresh, as in XuanCe, and the count of updates goes with it.
             learned = fill(learned, arrays, beside)._replace(updates=learned.updates)
         elif learned.target is not None and not self.settings.algorithm.actor_critic:
             learned = learned._replace(target=(weights, learned.coach))
         learned = learned._replace(policy=policy)
-        trainer.restore(state._replace(common=state.common._replace(learned=learned)))
+        fits = state.common.fits_scaling & (not policy.scaling_is_known)
+        common = state.common._replace(learned=learned, fits_scaling=fits)
+        trainer.restore(state._replace(common=common))
 
     def finish(self) -> None:
         """Close the environments and the logs."""

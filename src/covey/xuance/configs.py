@@ -11,7 +11,7 @@ from typing import Any
 from covey.config.algorithms import find_algorithm
 from covey.config.files import read_yaml
 from covey.config.presets import preset
-from covey.config.resolve import NO_EFFECT, Resolved, _require_an_update, merge, resolve
+from covey.config.resolve import NO_EFFECT, Resolved, merge, require_an_update, resolve
 from covey.config.settings import Settings
 from covey.config.tasks import REGISTRY_ENV
 from covey.errors import RunError, SettingsError, unknown
@@ -118,7 +118,7 @@ def _translate(
     job = {"algo": algorithm.name, "task": target.name, "env_args": target.env_args}
     settings, notices = resolve(given, job, tuned=not whole)
     if whole and settings.uses_replay:  # with no preset, it was taken for a stored run
-        _require_an_update(settings)
+        require_an_update(settings)
     if xuance and algorithm.actor_critic and not algorithm.clipped:
         remarks += [REPEATED_PASSES] * (settings.n_epochs * settings.n_minibatch > 1)
     remarks += [notice for notice in notices if NO_EFFECT not in notice]  # those are listed below

@@ -13,7 +13,7 @@ from covey.envs.base import Env
 from covey.errors import TaskError, unknown
 from covey.types import Array, Observation, Outcome, TeamSpec
 
-_KINDS: dict[str, type] = {"booleans": jnp.bool_, "floats": jnp.floating}
+_KINDS: dict[str, Any] = {"booleans": jnp.bool_, "floats": jnp.floating}
 
 
 def blank_actions(spec: TeamSpec) -> jax.ShapeDtypeStruct:

@@ -1,8 +1,10 @@
 """Learn a Python environment's spec from one copy of it."""
 
 import contextlib
+import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,10 +17,12 @@ from covey.envs.adapters.recipe import Recipe
 from covey.envs.adapters.rows import BROKEN_STATE, broken_state, flat_state
 from covey.envs.adapters.sources import Builder
 from covey.errors import TaskError
+from covey.observations import with_origins
 from covey.spaces import Composite, Space, from_gymnasium, leaves
 from covey.types import AgentSpec, TeamSpec
 
 MAX_STATE_SIZE = 8192
+STARTS_SEEN = 6
 
 PLAIN_PACKAGES = ("mpe2", "lbforaging", "rware")
 """Their agents never leave, every action is legal, and they use no global generator."""
@@ -33,6 +37,7 @@ def survey(
         observations, _ = dialect.reset(0)  # first, since some spaces are made by it
         agents = tuple(_agent_spec(dialect, agent) for agent in dialect.agents)
         state_size, lack = _state_size(dialect, observations)
+        agents = _with_origins(dialect, agents)
     spec = TeamSpec(agents, state_size, dialect.team_reward, dialect.max_steps)
     if len(set(spec.names)) < spec.n_agents:
         raise TaskError(f"its agents must differ, also as text, but they are {dialect.agents}")
@@ -69,6 +74,20 @@ def without_broken_state(recipe: Recipe, notices: Iterable[str]) -> tuple[Recipe
             stateless = replace(recipe, spec=replace(recipe.spec, state_size=0))
             return stateless, f"{recipe.name} {lack}, {JOINED_INSTEAD}"
     return None
+
+
+def _with_origins(dialect: Dialect, agents: tuple[AgentSpec, ...]) -> tuple[AgentSpec, ...]:
+    @cache  # played only for spaces of more than 32 bits
+    def starts() -> list[Mapping[Any, Any]]:
+        return [copy.deepcopy(dialect.reset(seed)[0]) for seed in range(STARTS_SEEN)]
+
+    def placed(key: Any, agent: AgentSpec) -> AgentSpec:
+        space = with_origins(
+            agent.observation_space, lambda: [each[key] for each in starts() if key in each]
+        )
+        return replace(agent, observation_space=space)
+
+    return tuple(map(placed, dialect.agents, agents, strict=True))
 
 
 def _agent_spec(dialect: Dialect, agent: Any) -> AgentSpec:
