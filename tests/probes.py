@@ -16,6 +16,7 @@ from covey.config.resolve import resolve
 from covey.config.settings import Settings, scope
 from covey.envs.base import Env
 from covey.envs.registry import make_task, task_name
+from covey.maths.scaling import Scaling
 from covey.maths.shards import Shards
 from covey.policies.design import Design
 from covey.policies.policy import Policy
@@ -95,13 +96,22 @@ def shaken(tree, seed=0, size=0.3):
     return jax.tree.map(lambda x: x + size * rng.standard_normal(x.shape, np.float32), tree)
 
 
+def is_scaling(part):
+    return isinstance(part, Scaling)
+
+
+def as_if_fitted(part):
+    """A scaling that has seen no data gives only zeros, which would hide what a test looks for."""
+    return part._replace(limit=part.limit + 10) if is_scaling(part) else part
+
+
 def assemble(algo, env, **given):
     """A learner and its state, with shaken weights, without compiling a training program."""
     settings, rng = settings_for(algo, env, **given), np.random.default_rng(0)
     design = Design.of(settings, env.spec)
     learner, policy = make_learner(settings, design, Shards()), Policy.create(design, rng)
     policy = replace(policy, weights=shaken(policy.weights), epsilon=np.float32(0.3))
-    learned = learner.initialise(policy, rng)
+    learned = jax.tree.map(as_if_fitted, learner.initialise(policy, rng), is_leaf=is_scaling)
     if settings.algorithm.actor_critic:  # a critic starts at 0, whatever it reads
         coach = shaken(learned.coach)
         learned = learned._replace(coach=coach, target=learned.target and coach)

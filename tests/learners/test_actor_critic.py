@@ -135,6 +135,32 @@ def test_ppo_clips_only_what_flatters_the_objective(ratio, advantage, loss):
     assert clipped_loss()(np.float32(ratio), np.float32(advantage)) == pytest.approx(loss)
 
 
+@pytest.mark.parametrize("repeats", [{"n_epochs": 10}, {"n_minibatch": 2}], ids=str)
+def test_a_repeated_pass_gives_the_present_policys_gradient_from_older_actions(repeats):
+    learner, learned = assemble("iac", Treadmill(), parallels=2, **PLAIN, **repeats)
+    step, then, advantages = one_step(Treadmill().spec, reward=1), (0.9, 0.1), (1.0, 3.0)
+
+    @jit
+    def gradient(logits, action, chance, advantage):
+        ones = np.ones((1, 1, 1), "f4")
+        batch = batch_of(learner, learned, step)._replace(
+            actions=action * ones.astype("i4"),
+            log_probs=jax.numpy.log(chance) * ones,
+            advantages=advantage * ones,
+            actor_weights=ones,
+        )
+
+        def loss(logits):
+            policy = with_network(learned.policy, answering(logits.reshape(1, 1, 1, 2)))
+            return learner.actor_loss(policy, batch, step.memory)[0]
+
+        return jax.grad(loss)(logits)
+
+    each = (then[u] * gradient(np.zeros(2, "f4"), u, then[u], advantages[u]) for u in (0, 1))
+    # At even odds, the slope of the expected advantage by the second logit is (3 - 1) / 4.
+    np.testing.assert_allclose(sum(each), [0.5, -0.5], rtol=1e-5)
+
+
 @cache
 def clipped_loss():
     learner, learned = assemble("ippo", Treadmill(), parallels=1, clip_range=0.2, **PLAIN)

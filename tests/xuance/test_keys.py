@@ -46,7 +46,8 @@ def test_a_config_that_cannot_learn_is_refused(runner):
 def test_passes_and_minibatches_keep_their_counts(runner, algo, noted):
     built = runner(config(algo, n_epochs=10, n_minibatch=2))
     holds(built.settings, n_epochs=10, n_minibatch=2)
-    assert ("later updates are weighted" in built.notices[0]) == noted
+    assert ("later updates are not weighted" in built.notices[0]) == noted
+    assert built.settings.effective().get("use_importance_weights") is (False if noted else None)
 
 
 def test_rewards_are_scaled_only_if_a_whole_config_says_so(runner, monkeypatch):

@@ -198,6 +198,12 @@ class Settings(Model):
     clip_range: Positive = _setting(
         0.2, "How far PPO's ratio may move from 1.", _only(lambda a: a.clipped), NUMBER
     )
+    use_importance_weights: bool = _setting(
+        True,
+        "Weight a rollout's later updates by the policy's change since, as PPO always does.",
+        _only(lambda a: a.actor_critic and not a.clipped),
+        _needs("n_epochs or n_minibatch above 1", lambda s: s.n_epochs * s.n_minibatch > 1),
+    )
     critic_input: Annotated[Literal["history_and_state", "state"], Lower] = _setting(
         "history_and_state",
         "What a central critic reads: `history_and_state`, or `state`, which risks bias.",

@@ -186,10 +186,11 @@ class _Inspection:
                 least = min(0, *(float(np.min(image.low)) for image in images))
                 most = max(0, *(float(np.max(image.high)) for image in images))
                 pixels = np.asarray(observation.image)[:, index].reshape(self.size, -1)
-                for env in np.flatnonzero((pixels.min(1) < least) | (pixels.max(1) > most))[:1]:
+                outside = (pixels.min(1) < least) | (pixels.max(1) > most)
+                for env in np.flatnonzero(outside)[:1].tolist():
                     yield (
                         f"image {name}",
-                        int(env),
+                        env,
                         f"agent {name!r}: the image is outside its space",
                     )
 

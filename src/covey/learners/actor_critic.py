@@ -219,7 +219,7 @@ class ActorCritic(Learner):
             terms["actor_loss"] = -jnp.minimum(ratio * batch.advantages, clipped * batch.advantages)
             terms["approx_kl"] = ratio - 1 - log_ratio
             terms["clip_fraction"] = ratio != clipped
-        elif settings.n_epochs * settings.n_minibatch > 1:
+        elif settings.applies("use_importance_weights") and settings.use_importance_weights:
             # After the first update, the actions were drawn by another policy than this one.
             weight = jnp.exp(jnp.minimum(jax.lax.stop_gradient(log_ratio), LARGEST_LOG_RATIO))
             terms["actor_loss"] *= weight

@@ -13,10 +13,13 @@ Arrays = dict[str, np.ndarray]
 
 
 def settings_from_1(values: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 kept images at full size, and stored a default buffer cut to the run's length."""
+    """State what format 1 always did, and restore a default buffer cut to the run's length."""
     values = dict(values)
     if "env_timeout" in values:  # an outside task
         values["image_size"] = None
+    repeats = (values.get("n_epochs", 1), values.get("n_minibatch", 1)) != (1, 1)
+    if repeats and "ent_coef" in values and "clip_range" not in values:  # a plain policy gradient
+        values["use_importance_weights"] = False
     names = ("parallels", "horizon_size", "sequence_length", "running_steps", "buffer_size")
     if all(type(values.get(name)) is int for name in names):
         envs, horizon, length, steps, size = (values[name] for name in names)

@@ -6,6 +6,7 @@ from typing import Any
 ADDED_SETTINGS: dict[str, Any] = {
     "test_steps": None,
     "use_rewnorm": False,
+    "use_importance_weights": False,
     "image_layout": None,
     "image_size": None,
 }

@@ -30,7 +30,8 @@ OLD_ARGUMENTS = {
 }
 """The keywords of `get_runner` in XuanCe's earlier releases, and what to do instead."""
 REPEATED_PASSES = (
-    "a rollout's later updates are weighted for the policy's change, which XuanCe leaves out"
+    "as in XuanCe, a rollout's later updates are not weighted for the policy's change; "
+    "use_importance_weights=true does that"
 )
 RUN_OPTIONS = {
     "train": {},
@@ -119,8 +120,10 @@ def _translate(
     settings, notices = resolve(given, job, tuned=not whole)
     if whole and settings.uses_replay:  # with no preset, it was taken for a stored run
         require_an_update(settings)
-    if xuance and algorithm.actor_critic and not algorithm.clipped:
-        remarks += [REPEATED_PASSES] * (settings.n_epochs * settings.n_minibatch > 1)
+    weights = "use_importance_weights"
+    if whole and settings.applies(weights) and weights not in given:
+        settings = settings.model_copy(update={weights: False})
+        remarks.append(REPEATED_PASSES)
     remarks += [notice for notice in notices if NO_EFFECT not in notice]  # those are listed below
     if target.factory:
         basics = {name: getattr(settings, name) for name in ("seed", "parallels", "running_steps")}
