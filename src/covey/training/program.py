@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from covey.config.settings import Settings
 from covey.envs.base import Env
@@ -182,7 +182,7 @@ class Program:
 
     def _placed(self, layout: Any) -> Any:
         if len(self.devices) == 1:
-            return jax.tree.map(lambda _: SingleDeviceSharding(self.devices[0]), layout)
+            return jax.tree.map(lambda _: make_single_device_sharding(self.devices[0]), layout)
         return jax.tree.map(partial(NamedSharding, self._mesh), layout)
 
     @property
