@@ -16,9 +16,15 @@ EXTRAS = {"ray": "ray", "onnxruntime": "export", "optuna": "tune", "av": "video"
 
 
 def pytest_configure(config: pytest.Config):
-    """Keep the tests' tasks out of the user's own record of trusted code."""
-    home = os.environ["XDG_DATA_HOME"] = os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp()
+    """Keep the tests out of the user's own record of trusted code, and out of their cache."""
+    if hasattr(config, "workerinput"):  # a worker has inherited the folder
+        return
+    home = tempfile.mkdtemp()
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
+    os.environ["XDG_STATE_HOME"] = home
+    # A cache with no size limit, as JAX enforces one by reading every entry for each new one.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{home}/compiled")
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 
 
 def pytest_terminal_summary(terminalreporter):

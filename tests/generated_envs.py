@@ -111,7 +111,7 @@ class Generated(ParallelEnv):
         return self.does[agent]
 
     def reset(self, seed=None, options=None):
-        self.rng, self.t = np.random.default_rng(seed), 0
+        self.rng, self.t = np.random.default_rng(seed or 0), 0
         self.limit = self.rng.integers(3, 8)
         self.joins = {agent: self.rng.choice([0, 0, 1, 2]) for agent in self.possible_agents}
         self.joins[self.possible_agents[-1]] = 0

@@ -77,7 +77,7 @@ def test_a_parallel_environment(kind):
 
 
 # The test of turns fails on nested observations, and sends 0 even where that is no action.
-FIT_THE_TEST_OF_TURNS = 100, 103, 105, 106, 107, 109, 113, 115, 121, 124, 126, 127
+FIT_THE_TEST_OF_TURNS = 100, 103, 105, 106, 107, 109, 115, 121, 124, 126, 127, 128
 
 
 @pytest.mark.parametrize("kind", range(100, 130))

@@ -126,7 +126,7 @@ def test_jaxmarl_smax():
     states = jax.tree.map(
         lambda leaf: np.stack([leaf] * 4), state._replace(inner=state.inner.replace(state=units))
     )
-    pool._carry = (states, np.zeros(4, bool), pool._carry[2])
+    pool._carry = (states, np.zeros(4, bool), *pool._carry[2:])
     _, outcome = pool.step(np.zeros((4, 3), np.int32))
     assert outcome.info["won"].all() and outcome.terminated.all()
 

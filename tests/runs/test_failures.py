@@ -83,7 +83,7 @@ def test_an_absurd_job_is_refused_before_it_is_built(kind, change, tmp_path, mon
 def test_the_first_estimate_is_below_the_compiled_programs(kind, tmp_path, monkeypatch):
     sizes = []
     monkeypatch.setattr(memory, "require_memory", lambda *given: sizes.append(given[-1]))
-    result = train(kind, tmp_path, running_steps=10)
+    result = train(kind, tmp_path, running_steps=60)
     assert 0 < memory.least_bytes(result.settings, result.policy.spec) < max(sizes)
 
 
