@@ -63,6 +63,7 @@ def run_command(line):
 
 
 @each_page
+@pytest.mark.slow
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     def capped(model, values, kind):
         cuts = {name: min(values.get(name, cap), cap) for name, cap in CAPS.items()}

@@ -7,6 +7,8 @@ from probes import optimised
 
 import covey
 
+pytestmark = pytest.mark.slow
+
 SPREAD, FORAGING = "mpe/simple_spread_v3", "lbf/Foraging-6x6-2p-1f-v3"
 WAREHOUSE, COMBAT = "rware/rware-tiny-2ag-easy-v2", "smax/3m"
 

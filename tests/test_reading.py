@@ -9,12 +9,15 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from PIL import Image
+from probes import optimised
 from random_policies import team
 
 import covey
 from covey.config.resolve import resolve
 from covey.envs.reading import as_configured, read_as
 from covey.observations import encode_observation
+from covey.policies.design import Design
+from covey.policies.policy import Policy
 from covey.runs import migrations
 from covey.spaces import Box, Discrete
 
@@ -127,8 +130,9 @@ def trained(folder, space, show, steps=1500, **given):
     def task():
         return Repeat(space, show)
 
-    runner = covey.get_runner("iac", task, out=folder, running_steps=steps, **QUICK | given)
-    return runner.run(), task
+    given = QUICK | {"running_steps": steps, "eval_interval": steps} | given
+    with optimised():
+        return covey.get_runner("iac", task, out=folder, **given).run(), task
 
 
 @pytest.mark.slow
@@ -152,6 +156,7 @@ def test_a_policy_keeps_its_reading_when_scored_resumed_and_deployed(tmp_path, c
     assert covey.evaluate(covey.Team({"ann": agent}), task, episodes=8).mean_return == 1
 
 
+@pytest.mark.slow
 def test_a_cue_that_float32_would_lose_is_learned_and_exported(tmp_path):
     def show(cue):
         return [1.7e9 + 1e-3 * cue, 0.5]
@@ -171,9 +176,6 @@ def test_a_cue_that_float32_would_lose_is_learned_and_exported(tmp_path):
 
 
 def test_without_fitted_scaling_an_images_bounds_become_0_and_1():
-    from covey.policies.design import Design
-    from covey.policies.policy import Policy
-
     settings = resolve({"algo": "iac", "task": "python/a:b", "use_obsnorm": False}).settings
     small = Box((9, 9, 1), 1, 3, "uint8")
     spec = team((small, replace(small, high=255)), (Discrete(2), Discrete(2)))

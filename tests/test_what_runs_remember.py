@@ -169,6 +169,7 @@ for algo, task in [("qmix", "smax/3m"), ("coma", "lbf/Foraging-6x6-2p-1f-v3")]:
 """
 
 
+@pytest.mark.slow
 def test_training_works_where_the_user_has_turned_on_64_bit_numbers(tmp_path):
     environment = os.environ | {"JAX_ENABLE_X64": "1"}
     done = subprocess.run(

@@ -89,6 +89,7 @@ def test_gymnasium_tuples(env_id, options, limit):
     assert ends == ({True, False} if "lbforaging" in env_id else {True})
 
 
+@pytest.mark.slow
 def test_jaxmarl_mpe(capfd):
     env = adapt("jaxmarl/MPE_simple_speaker_listener_v4", {"max_steps": 2}, name="jaxmarl")
     assert capfd.readouterr().out == ""
@@ -106,6 +107,7 @@ def test_jaxmarl_mpe(capfd):
         assert not outcome.terminated
 
 
+@pytest.mark.slow
 def test_jaxmarl_smax():
     env = adapt("jaxmarl/HeuristicEnemySMAX", {"map_name": "3m"}, name="smax")
     assert (env.spec.n_agents, env.spec.state_size) == (3, env.original.env.state_size)

@@ -19,6 +19,8 @@ from covey.errors import TaskError
 from covey.runs.folder import RunFolder
 from covey.spaces import Box, Discrete
 
+pytestmark = pytest.mark.slow
+
 TESTS = Path(__file__).parents[1]
 SMALL = {
     **{"parallels": 3, "horizon_size": 7, "running_steps": 120, "test_episode": 2, "n_epochs": 1},

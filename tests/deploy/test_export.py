@@ -269,6 +269,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("onnx_agent")
+@pytest.mark.slow
 def test_the_example_scores_the_same_without_covey_or_jax(tmp_path):
     from mpe2 import simple_spread_v4
 

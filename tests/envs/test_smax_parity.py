@@ -14,6 +14,8 @@ from covey.config.tasks.smax import EXAMPLES, options
 from covey.envs.smax import make
 from covey.envs.smax.units import Battle
 
+pytestmark = pytest.mark.slow
+
 BATTLES = 60
 MOVES = np.array([[0, 1], [1, 0], [0, -1], [-1, 0], [0, 0]])
 # Every unit type, sides of different sizes, and a count that needs padding.

@@ -134,6 +134,7 @@ def true_values(episodes, algo):
     ids=["partly observed", "fully observed"],
 )
 @optimised()
+@pytest.mark.slow
 def test_a_critic_learns_the_values_of_a_fixed_policy(algo, env, networks, lambdas):
     given = networks | {"gamma": 1.0, "horizon_size": 5}
     given |= {"learning_rate": 1e-20, "learning_rate_critic": 0.015, "running_steps": 400_000}

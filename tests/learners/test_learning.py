@@ -20,6 +20,8 @@ from covey.envs.registry import make_task
 from covey.spaces import Box, Discrete, MultiDiscrete
 from covey.training.trainer import Trainer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_each_algorithm_learns_with_memory_masks_deaths_and_unequal_spaces(algo):

@@ -10,6 +10,8 @@ import covey
 from covey.config import algorithms
 from covey.errors import SettingsError
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

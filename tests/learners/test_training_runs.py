@@ -46,6 +46,7 @@ class Cliff(Treadmill):
         ("iql", {"importance_sampling": True, "learning_rate": 0.03}),
     ],
 )
+@pytest.mark.slow
 def test_one_agents_time_out_bootstraps_from_the_observation_before_the_reset(algo, given):
     # A terminal state would give about 3, and bootstrapping from the next episode 8.
     trainer = train(algo, Cliff(), 60_000, gamma=0.9, parallels=16, horizon_size=7, **given)
@@ -190,6 +191,7 @@ def test_zero_rewards_are_safe_and_a_late_nan_stops_the_run(tmp_path):
 
 
 @pytest.mark.parametrize("algo", ["ippo", "coma"])
+@pytest.mark.slow
 def test_a_policy_stays_as_it_is_until_the_first_reward(algo):
     given = {"parallels": 4, "horizon_size": 8, "ent_coef": 0, "use_advnorm": True}
     trainer = Trainer(settings_for(algo, GoesBad(), **given), GoesBad())

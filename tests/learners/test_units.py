@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
-from probes import ALGORITHMS, optimised, score
+from probes import optimised, score
 from units import Cue, InUnits
 
 from covey.config.resolve import resolve
 from covey.training.trainer import Trainer
 
 ODD = {"scale": [1e-6, 1e6, 1e3], "offset": [0, 1e7, 1e5]}
+OTHERS = "mappo", "coma", "iql", "qmix"  # with iac, every kind of critic, objective and mixer
 
 
 def trained(algo, env, steps):
@@ -19,7 +20,7 @@ def trained(algo, env, steps):
 
 
 @pytest.mark.parametrize(
-    "algo", [a if a == "iac" else pytest.param(a, marks=pytest.mark.slow) for a in ALGORITHMS]
+    "algo", ["iac", *(pytest.param(a, marks=pytest.mark.slow) for a in OTHERS)]
 )
 def test_other_units_give_the_same_run(algo):
     plain, odd = (

@@ -62,7 +62,7 @@ def test_a_loss_that_overflows_names_the_step_and_the_cause(change, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "change"),
     [
-        ("replay", {"buffer_size": 2_000_000_000}),
+        ("replay", {"buffer_size": 2_000_000_000, "running_steps": 10**9}),
         ("replay", {"batch_size": 2**20, "sequence_length": 200, "buffer_size": 2000}),
         ("replay", {"q_hidden_size": [4096] * 16}),
         ("actor_critic", {"critic_hidden_size": [4096] * 16}),
@@ -71,7 +71,7 @@ def test_a_loss_that_overflows_names_the_step_and_the_cause(change, tmp_path):
 )
 def test_an_absurd_job_is_refused_before_it_is_built(kind, change, tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda _: 4 * 2**30)
-    monkeypatch.setattr("covey.training.loop.Trainer", None)
+    monkeypatch.setattr("covey.training.trainer.Collector", None)
     name, value = next(iter(change.items()))
     message = rf"needs at least [\d,.]+ GB.*4\.0 GB is available.*{name}={re.escape(str(value))}"
     with pytest.raises(covey.SettingsError, match=message):
@@ -104,7 +104,7 @@ def write_pytorch(path):
 
 def make_newer(path):
     text = path.read_bytes()
-    path.write_bytes(re.sub(rb'(format_version"?: ?"?)1', rb"\g<1>9", text, count=1))
+    path.write_bytes(re.sub(rb'(format_version"?: ?"?)\d', rb"\g<1>9", text, count=1))
 
 
 DAMAGE = {
@@ -172,6 +172,7 @@ class Fragile(Walk):
         return super().step(actions)
 
 
+@pytest.mark.slow
 def test_a_failing_python_environment_leaves_a_run_that_resumes_and_no_worker(tmp_path):
     switch, run, others = tmp_path / "switch", tmp_path / "run", psutil.Process().children(True)
     switch.touch()

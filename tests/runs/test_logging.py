@@ -45,6 +45,7 @@ def test_tensorboard_reads_each_row_once_after_a_resume(run):
     np.testing.assert_allclose([event.value for event in events], metrics["td_loss"], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_wandb_gets_the_rows_and_a_resumed_run_keeps_its_id(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("WANDB_")]:
         monkeypatch.delenv(name)

@@ -40,6 +40,7 @@ def start(kind, tmp_path, **changes):
 
 
 @pytest.mark.parametrize(("kind", "kills"), [("actor_critic", 1), ("replay", 2)])
+@pytest.mark.slow
 def test_a_killed_run_ends_with_the_same_bits(kind, kills, unbroken, tmp_path):
     expected, run, moments = unbroken(kind), tmp_path / "run", random.Random(0)
     for kill in range(kills):
@@ -55,6 +56,7 @@ def test_a_killed_run_ends_with_the_same_bits(kind, kills, unbroken, tmp_path):
     assert not [path for path in run.rglob(".*") if path.name != ".lock"]
 
 
+@pytest.mark.slow
 def test_sigterm_saves_and_a_second_writer_is_refused(unbroken, tmp_path):
     unbroken("replay")
     run = tmp_path / "run"
@@ -152,6 +154,7 @@ def test_a_run_killed_before_its_first_checkpoint_starts_again(unbroken, tmp_pat
     assert_same_run(tmp_path, unbroken("replay"))
 
 
+@pytest.mark.slow
 def test_more_devices_and_then_fewer(tmp_path):
     train("replay", tmp_path, devices=2, callbacks=stop_at(800))
     assert "as 1 device" in RunFolder(tmp_path).record()["device"]

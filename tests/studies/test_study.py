@@ -17,6 +17,8 @@ from covey.config.files import dump_yaml, read_yaml
 from covey.runs.metrics import read_metrics
 from covey.studies import dispatch, pool
 
+pytestmark = pytest.mark.slow
+
 QUIET = {"workers": 1, "verbose": False}
 
 
@@ -31,7 +33,6 @@ def seeds(tmp_path_factory):
     return covey.get_runner("iac", TASK, seeds=3, seed=1, out=out, **TINY).run()
 
 
-@pytest.mark.slow
 def test_each_seed_is_an_ordinary_run(seeds, tmp_path, no_workers):
     assert sorted(path.name for path in seeds.folder.iterdir()) == ["seed1", "seed2", "seed3"]
     assert len({metrics(run) for run in seeds.run_dirs}) == 3
@@ -47,7 +48,6 @@ def test_each_seed_is_an_ordinary_run(seeds, tmp_path, no_workers):
         covey.get_runner("iac", TASK, seeds=2, out=seeds.folder, gamma=0.5, **TINY).run()
 
 
-@pytest.mark.slow
 def test_on_a_gpu_seeds_are_vectorised_into_one_program(seeds, tmp_path, monkeypatch):
     def witness(progress):
         from covey.training.lockstep import _vectorised
@@ -71,7 +71,6 @@ def test_on_a_gpu_seeds_are_vectorised_into_one_program(seeds, tmp_path, monkeyp
     assert (len(set(pids)), set(compiled)) == (1, {1})
 
 
-@pytest.mark.slow
 def test_a_changed_cell_is_trained_again_and_its_old_run_is_kept(tmp_path, no_workers):
     def run(rate):
         variants = {"same": None, "edited": {"learning_rate": rate}}
@@ -126,7 +125,6 @@ require_success(result.failures)
 """
 
 
-@pytest.mark.slow
 def test_a_scripts_own_code_reaches_workers_and_failures_stop_nothing(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     done = subprocess.run(
@@ -147,7 +145,6 @@ def test_a_scripts_own_code_reaches_workers_and_failures_stop_nothing(tmp_path):
     assert "&lt;b&gt;burnt" in (tmp_path / "out" / "report" / "report.html").read_text("utf-8")
 
 
-@pytest.mark.slow
 def test_the_command_fails_when_a_cell_does(tmp_path):
     tasks = {"python/toy_envs:Walk": {"env_args.fault": "raise", "env_args.fault_step": 1}}
     file = tmp_path / "study.yaml"
@@ -157,7 +154,6 @@ def test_the_command_fails_when_a_cell_does(tmp_path):
     assert "the belt snapped" in next(tmp_path.rglob("seed1/error.txt")).read_text()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_leaves_no_worker_and_the_study_goes_on(number, tmp_path):
     long = {"running_steps": 10**8, "eval_interval": 10**8, "log_interval": 2000}
@@ -192,7 +188,6 @@ def test_a_signal_saves_and_leaves_no_worker_and_the_study_goes_on(number, tmp_p
     assert metrics(run).count("\n") == before.count("\n") + 1
 
 
-@pytest.mark.slow
 def test_tuning_tries_again_after_failing_and_scores_runs_that_a_callback_stops(tmp_path):
     def fail(progress):
         raise OSError("not installed")
@@ -203,7 +198,6 @@ def test_tuning_tries_again_after_failing_and_scores_runs_that_a_callback_stops(
     assert (mended.failures, len(mended.best)) == ([], 1)
 
 
-@pytest.mark.slow
 def test_tuning_prunes_and_reports_its_best_on_other_seeds(tmp_path, no_workers):
     ranges = {"learning_rate": {"low": 1e-5, "high": 0.1, "log": True}, "ent_coef": [0, 0.01]}
     study = STUDY | {"tune": {"trials": 10, "ranges": ranges}}
@@ -242,7 +236,6 @@ covey.study(STUDY, seeds=[1, 2], out=sys.argv[1], callbacks=interrupt)
 """
 
 
-@pytest.mark.slow
 def test_with_no_workers_a_study_runs_fails_and_saves_in_its_own_process(
     seeds, tmp_path, monkeypatch
 ):

@@ -342,7 +342,7 @@ class Run:
             raise RunError(
                 f"the networks or their optimiser became NaN or infinite by step {self.steps:,}; "
                 f"learning_rate={self.settings.learning_rate} is probably too high, or the "
-                "rewards too large (see use_rewnorm)"
+                "rewards too large (see use_rewnorm and reward_scale)"
             )
 
     def save_policy(self, path: Path) -> None:

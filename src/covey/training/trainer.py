@@ -265,7 +265,8 @@ class Trainer:
             raise RunError(
                 f"the loss became NaN or infinite {where}. The task's numbers were finite, so "
                 f"learning_rate={self.settings.learning_rate} is probably too high, or the "
-                "rewards or observations too large (see use_rewnorm and use_obsnorm)"
+                "rewards or observations too large (see use_rewnorm, reward_scale and "
+                "use_obsnorm)"
             )
 
     def take_metrics(self) -> dict[str, float]:
