@@ -25,6 +25,8 @@ CPU_OPTIONS: dict[str, Any] = {
 }
 # Each device has a core already, so splitting its operations over threads only adds waiting.
 SHARDED_CPU_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+# Nor should a matrix product wait for a core that another device is using.
+CROWDED_CPU_OPTIONS = {"xla_cpu_multi_thread_eigen": False}
 
 
 @cache
@@ -58,6 +60,8 @@ def compile_for(devices: tuple[Any, ...], lowered: Any) -> Any:
     if devices[0].platform != "cpu":
         return lowered.compile()
     options = CPU_OPTIONS | (SHARDED_CPU_OPTIONS if len(devices) > 1 else {})
+    if len(devices) > max(usable_cores() // 2, 1):
+        options |= CROWDED_CPU_OPTIONS
     while options:
         try:
             return lowered.compile(options)
