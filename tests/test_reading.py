@@ -67,6 +67,10 @@ def test_a_large_frame_is_averaged_as_pillow_does_it(xp):
     spec = pair(Box(frame.shape, 0, 255, "uint8"))
     image = encode_observation(configured(spec), 0, frame, xp)[1]
     np.testing.assert_allclose(np.int32(image), Image.fromarray(frame).reduce(5), atol=1)
+    turned = np.ascontiguousarray(frame.swapaxes(0, 1)).swapaxes(0, 1)
+    np.testing.assert_allclose(
+        np.int32(encode_observation(configured(spec), 0, turned)[1]), image, atol=1
+    )
     assert configured(spec, image_size=None).image_shape == frame.shape
 
 

@@ -94,8 +94,11 @@ def _as_image(spec: TeamSpec, leaf: Box, value: Array, xp: Any) -> Array:
     if leaf.axes == "channels_first" and value.ndim == 3:
         image = xp.moveaxis(image, 0, 2)
     if leaf.shrink > 1:
-        rows = _block_means(image, leaf.shrink, xp).swapaxes(0, 1)
-        image = _block_means(rows, leaf.shrink, xp).swapaxes(0, 1)
+        # NumPy adds quickly only along whole stretches of memory, and frames may come transposed.
+        transposed = xp is np and abs(image.strides[0]) < abs(image.strides[1])
+        image = _block_means(image.swapaxes(0, 1) if transposed else image, leaf.shrink, xp)
+        image = _block_means(image.swapaxes(0, 1).copy(), leaf.shrink, xp)
+        image = image if transposed else image.swapaxes(0, 1)
         image = xp.round(image) if spec.image_dtype == "uint8" else image
     image = image.astype(spec.image_dtype, copy=False)
     margins = [(0, spec.image_shape[axis] - image.shape[axis]) for axis in (0, 1)]

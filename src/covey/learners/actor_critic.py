@@ -18,7 +18,6 @@ from covey.maths.noise import derive, uniform
 from covey.maths.schedules import learning_rate_factor
 from covey.maths.statistics import Moments, Sums, mean_weights
 from covey.networks.network import Duelling, Inputs, Network, join
-from covey.policies.design import architecture
 from covey.policies.policy import Policy
 from covey.types import Array, Trajectory, View
 
@@ -62,7 +61,7 @@ class ActorCritic(Learner):
         views = design.blank_view(design.blank_observation(1, 1))
         actions = np.zeros((1, 1, design.spec.n_agents), np.int32)
         all_inputs = jax.eval_shape(self._critic_inputs, learned, views, actions)
-        shape = architecture(settings, settings.critic_hidden_size)
+        shape = replace(design.architecture, after=settings.critic_hidden_size)
         if settings.critic_input == "state":
             shape = replace(shape, memory_size=0)
         networks: list[Network | Duelling] = []

@@ -59,7 +59,7 @@ class QLearning(Learner):
         state_size = jax.eval_shape(self.central_state, learned, views).shape[-1]
         mixer, encoder = MIXERS.get(settings.algorithm.part, settings.algorithm.part), None
         if spec.image_shape and not spec.state_size and mixer not in (NoMixer, MIXERS["sum"]):
-            encoder = ImageEncoder.create(rng, spec.image_shape)
+            encoder = ImageEncoder.create(rng, spec.image_shape, design.architecture.square_patches)
             state_size += spec.n_agents * ImageEncoder.FEATURES
         mixing = Mixing(mixer(spec.n_agents, state_size, settings, rng), encoder)
         coach = Sharing((0,)).stack(lambda: mixing)

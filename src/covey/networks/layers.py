@@ -94,9 +94,10 @@ class ImageEncoder(eqx.Module):
     CELLS_IN_A_CHUNK = 1536
 
     @classmethod
-    def create(cls, rng: np.random.Generator, shape: tuple[int, ...]) -> Self:
+    def create(cls, rng: np.random.Generator, shape: tuple[int, ...], square: bool = True) -> Self:
         sides, channels = np.array(shape[:2]), shape[2]
         patch = -(-sides // cls.LARGEST_MAP)
+        patch = np.minimum(patch.max(), sides) if square else patch
         kernels, strides = [], []
         for width, stride in ((16, patch), (32, (2, 2)), (32, (2, 2))):
             window = np.maximum(stride, 3).tolist()

@@ -32,6 +32,8 @@ class Architecture:
     after: tuple[int, ...]
     activation: str
     layer_norm: bool
+    square_patches: bool = True
+    """Whether an image's longer side sets the first stride of both, or each side its own."""
 
 
 def join(*parts: Array | None) -> Array:
@@ -111,7 +113,8 @@ class Network(eqx.Module):
         shared = 0 if inputs.shared is None else inputs.shared.shape[-1]
         encoder = None
         if (image := inputs.image) is not None:
-            encoder = sharing.stack(lambda: ImageEncoder.create(rng, image.shape[-3:]))
+            square = architecture.square_patches
+            encoder = sharing.stack(lambda: ImageEncoder.create(rng, image.shape[-3:], square))
             own += inputs.own_image * ImageEncoder.FEATURES
             shared += inputs.all_images * ImageEncoder.FEATURES * len(sharing.set_of_agent)
         memory = architecture.memory_size

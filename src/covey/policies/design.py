@@ -1,6 +1,6 @@
 """What a policy is, apart from its numbers. It is stored with the policy and fixes its shapes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -39,7 +39,7 @@ class Design:
     message_bits: int
 
     @classmethod
-    def of(cls, settings: Settings, spec: TeamSpec) -> Self:
+    def of(cls, settings: Settings, spec: TeamSpec, square_patches: bool = True) -> Self:
         algorithm = settings.algorithm
         softmax: Any = "bounded_softmax" if algorithm.q_critic else "softmax"
         layers = settings.actor_hidden_size if algorithm.actor_critic else settings.q_hidden_size
@@ -47,7 +47,7 @@ class Design:
         return cls(
             spec=spec,
             kind=softmax if algorithm.actor_critic else "epsilon_greedy",
-            architecture=architecture(settings, layers),
+            architecture=replace(architecture(settings, layers), square_patches=square_patches),
             sharing=sharing,
             agent_id=settings.use_agent_id and sharing.n_sets < spec.n_agents,
             last_action=settings.use_last_action,

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from covey.spaces import Box, map_boxes
 from covey.types import TeamSpec
+
+if TYPE_CHECKING:  # reading a run's settings imports no JAX
+    from covey.policies.design import Design
 
 Arrays = dict[str, np.ndarray]
 
@@ -45,6 +48,13 @@ def spec_from_1(spec: TeamSpec) -> TeamSpec:
         for agent in spec.agents
     )
     return replace(spec, agents=tuple(agents))
+
+
+def design_from_1(design: Design) -> Design:
+    """Format 1 chose the first convolution's stride for each side of an image apart."""
+    spec = spec_from_1(design.spec)
+    shape = replace(design.architecture, square_patches=not spec.image_shape)
+    return replace(design, spec=spec, architecture=shape)
 
 
 def _scaling_from_1(arrays: Arrays, name: str) -> None:

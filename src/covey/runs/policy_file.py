@@ -1,6 +1,6 @@
 """A policy on disk: its arrays, its design, and where it came from."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -38,7 +38,7 @@ def read_policy(source: str | PathLike[str], best: bool = False) -> tuple[Policy
     arrays, header = load_arrays(path, "policy")
     design = pydantic.TypeAdapter(Design).validate_python(header["design"])
     if stored_version(path) == 1:
-        design = replace(design, spec=migrations.spec_from_1(design.spec))
+        design = migrations.design_from_1(design)
         migrations.policy_from_1(arrays, design.spec)
     template = Policy.create(design, np.random.default_rng(0))
     return fill(template, arrays, path), Origin(**header["origin"])

@@ -18,6 +18,7 @@ from covey.envs.registry import Task, task_notices
 from covey.errors import RunError, SettingsError
 from covey.formats import NewerFormatError
 from covey.maths.schedules import learning_rate_factor
+from covey.policies.design import Design
 from covey.policies.policy import Policy
 from covey.policies.team import TrainedTeam
 from covey.runs import folder as files
@@ -34,7 +35,6 @@ from covey.training.long_tasks import evaluation_pays, unfinished_episodes
 from covey.training.progress import Display
 from covey.training.scores import Evaluation
 from covey.training.trainer import EVALUATION, TEST, Trainer
-from covey.types import TeamSpec
 
 CHUNK_SECONDS = 0.25  # how long a signal or the progress bar may have to wait
 LARGEST_CHECKPOINT_SHARE = 0.02
@@ -49,12 +49,12 @@ def _next_multiple(steps: int, interval: int | None) -> int:
     return (steps // interval + 1) * interval
 
 
-def _trained_on(folder: RunFolder | Path | None) -> TeamSpec | None:
+def _design_so_far(folder: RunFolder | Path | None) -> Design | None:
     """How a run that is under way reads its task."""
     if isinstance(folder, RunFolder) and folder.checkpoints():
         for best in (False, True):
             with contextlib.suppress(RunError):  # the checkpoint is checked against the task anyway
-                return read_policy(folder.path, best)[0].design.spec
+                return read_policy(folder.path, best)[0].design
     return None
 
 
@@ -76,7 +76,7 @@ class Run:
         start_from = (
             None if resumes or not settings.init_from else read_policy(settings.init_from)[0]
         )
-        self.trainer = trainer = Trainer(settings, task, start_from, _trained_on(folder))
+        self.trainer = trainer = Trainer(settings, task, start_from, _design_so_far(folder))
         self.team_reward = trainer.collector.team_reward
         greedy = trainer.design.greedy_by_default
         self._evaluator = Evaluator(

@@ -35,7 +35,7 @@ from covey.training.program import (
     numbers_of,
 )
 from covey.training.rollout import Collector, Cursor, PoolSteps, zeros
-from covey.types import TeamSpec, Trajectory
+from covey.types import Trajectory
 
 # Separate random streams from one seed.
 NETWORKS, ENVIRONMENTS, POOL, EVALUATION, TEST = range(1, 6)
@@ -68,22 +68,21 @@ class Trainer:
         settings: Settings,
         task: Task,
         start_from: Policy | None = None,
-        trained_on: TeamSpec | None = None,
+        so_far: Design | None = None,
     ) -> None:
-        """A resumed run gives the spec that it was `trained_on`, to read the task as it did."""
+        """A resumed run gives its design `so_far`, to read the task as it did."""
         start_jax()
         check_actions(settings, task.spec)
-        if trained_on is not None:
-            spec = as_trained(task.spec, trained_on)
-            spec = spec if trained_on.state_size else replace(spec, state_size=0)
-        elif start_from is not None:
-            spec = as_trained(task.spec, start_from.design.spec)
-        else:
-            spec = as_configured(task.spec, settings)
+        earlier = so_far or (start_from.design if start_from else None)
+        spec = (
+            as_trained(task.spec, earlier.spec) if earlier else as_configured(task.spec, settings)
+        )
+        if so_far and not so_far.spec.state_size:
+            spec = replace(spec, state_size=0)
         task = read_as(task, spec)
         memory.require_memory(settings, jax.local_devices(), memory.least_bytes(settings, spec))
         self.settings, self.task = settings, task
-        self.design = Design.of(settings, task.spec)
+        self.design = Design.of(settings, spec, not earlier or earlier.architecture.square_patches)
         self._pool: PoolSteps | None = None
         self.collector = Collector(
             self.design,

@@ -154,10 +154,11 @@ class Turns(PettingZoo):
         seen, terminated, truncated, infos = {}, {}, {}, {}
         while waiting and env.agents:
             agent = env.agent_selection
-            observation, _, ended, cut_off, info = env.last()
+            # Not `last()`, which would also draw an observation that nobody reads.
+            ended, cut_off = env.terminations[agent], env.truncations[agent]
             if ended or cut_off:
                 if agent in actions:
-                    seen[agent], infos[agent] = observation, info
+                    seen[agent], infos[agent] = env.observe(agent), env.infos[agent]
                     terminated[agent], truncated[agent] = ended, cut_off
                 waiting.pop(agent, None)
                 env.step(None)
