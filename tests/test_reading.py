@@ -15,6 +15,7 @@ from random_policies import team
 import covey
 from covey.config.resolve import resolve
 from covey.envs.reading import as_configured, read_as
+from covey.envs.registry import make_task
 from covey.observations import encode_observation
 from covey.policies.design import Design
 from covey.policies.policy import Policy
@@ -118,6 +119,9 @@ class Repeat:
         self.agents, self.cue = ["ann"], np.random.default_rng(seed).integers(2)
         return {"ann": np.asarray(self.show(self.cue), self.space.dtype)}, {}
 
+    def render(self):
+        return np.zeros((4, 4, 3), np.uint8)
+
     def step(self, actions):
         self.agents = []
         seen = {"ann": np.asarray(self.show(self.cue), self.space.dtype)}
@@ -156,6 +160,7 @@ def test_a_policy_keeps_its_reading_when_scored_resumed_and_deployed(tmp_path, c
     assert "channels last, scaled down 4 times: 10 high and 3 wide" in capsys.readouterr().err
     assert covey.resume(tmp_path, env=task, running_steps=1600).steps >= 1600
     assert covey.evaluate(tmp_path, task, greedy=True).mean_return == 1
+    assert covey.watch(tmp_path, task=task).exists()
     agent = result.policy.played(greedy=True).agent("ann")
     assert covey.evaluate(covey.Team({"ann": agent}), task, episodes=8).mean_return == 1
 
@@ -187,3 +192,14 @@ def test_without_fitted_scaling_an_images_bounds_become_0_and_1():
     np.testing.assert_array_equal(
         scaling(np.uint8([[[1], [1]], [[3], [255]]]))[..., 0], [[0, 0], [1, 1]]
     )
+
+
+def test_a_large_first_reading_is_not_taken_for_an_origin():
+    class NothingSeenYet(Repeat):
+        def reset(self, seed=None, options=None):
+            super().reset(seed)
+            return {"ann": np.array([1e9, 1.7e9])}, {}
+
+    space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
+    task = make_task(lambda: NothingSeenYet(space, lambda cue: [cue, 1.7e9 + cue]), env_workers=0)
+    assert task.spec.agents[0].observation_space.origin == (0, 1.7e9)

@@ -139,29 +139,50 @@ def decode_observation(
     return decode(spec.agents[index].observation_space)
 
 
-def with_origins(space: Space, examples: Callable[[], Sequence[Any]]) -> Space:
-    """`space`, with an origin for each feature whose changes would be lost in float32."""
-
-    def is_wide(leaf: Space) -> bool:
-        return isinstance(leaf, Box) and not leaf.image_shape and not np.can_cast(leaf.dtype, "f4")
-
+def _each_box_with_values(
+    change: Callable[[Box, np.ndarray], Box],
+    space: Space,
+    examples: Callable[[], Sequence[Any]],
+    wanted: Callable[[Box], Any],
+) -> Space:
+    """Change each `wanted` Box, given its [example, feature] values."""
     paths = (path for path, leaf in leaves(space) if isinstance(leaf, Box))
 
-    def placed(box: Box) -> Box:
+    def changed(box: Box) -> Box:
         path = next(paths)
-        if not is_wide(box):
+        if not wanted(box):
             return box
         try:
             values = np.array([_look_up(each, path, box, np).ravel() for each in examples()], float)
         except ValueError:  # playing reports it, with the step
             return box
-        if not len(values) or not np.isfinite(values).all():
-            return box
+        return change(box, values) if values.size and np.isfinite(values).all() else box
+
+    return map_boxes(changed, space)
+
+
+def with_origins(space: Space, examples: Callable[[], Sequence[Any]]) -> Space:
+    """`space`, with an origin for each feature whose changes would be lost in float32."""
+
+    def placed(box: Box, values: np.ndarray) -> Box:
         spread = np.ptp(values, axis=0)
         too_fine = np.abs(values[0]) > FINEST_CHANGE * np.where(spread > 0, spread, 1)
-        return replace(box, origin=compact_bound(values[0] * too_fine)) if too_fine.any() else box
+        return replace(box, origin=compact_bound(np.where(too_fine, values[0], 0)))
 
-    return map_boxes(placed, space)
+    def is_wide(box: Box) -> bool:
+        return not box.image_shape and not np.can_cast(box.dtype, np.float32)
+
+    return _each_box_with_values(placed, space, examples, is_wide)
+
+
+def with_near_origins(space: Space, examples: Callable[[], Sequence[Any]]) -> Space:
+    """`space` without the origins that a feature leaves behind, such as a first reading of 1e9."""
+
+    def checked(box: Box, values: np.ndarray) -> Box:
+        stays = (np.abs(values - box.origin) <= np.abs(values)).all(0)
+        return replace(box, origin=compact_bound(np.where(stays, box.origin, 0)))
+
+    return _each_box_with_values(checked, space, examples, lambda box: box.origin)
 
 
 def direct_view(spec: TeamSpec, index: int, row: dict[str, np.ndarray]) -> np.ndarray | None:

@@ -22,6 +22,7 @@ from covey.errors import RunError, SettingsError, unknown
 from covey.garbage import collector_paused
 from covey.runs.folder import LAST_POLICY, RunFolder, require_unused, run_prefix
 from covey.runs.metrics import read_metrics, require_logger
+from covey.runs.migrations import settings_from_1
 from covey.trust import remember_task, require_task, task_code
 from covey.xuance import configs
 
@@ -219,6 +220,8 @@ def settle(
     for name in named.keys() & merge(*layers[-1:]).keys():
         raise SettingsError(f"{name} is given twice")
     file = {} if config_path is None else read_yaml(config_path)
+    if file.get("format_version") == 1:
+        file = settings_from_1(file)
     if config_path is not None:  # first, since reading XuanCe's keys may build the task
         flags = {key: value for key, value in (parsed or {}).items() if value is not None}
         given = merge(flags, *layers, named)

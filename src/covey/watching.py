@@ -15,6 +15,7 @@ from pydantic import Field
 from covey.config.validation import Count, Model, validate
 from covey.deploy import TeamSource, batch_evaluator, steps_to_play, team_and_task
 from covey.envs.base import EnvPool
+from covey.envs.reading import as_trained, read_as
 from covey.envs.registry import Task, open_pool
 from covey.errors import SettingsError, missing_extra
 from covey.policies.team import Team, TrainedTeam
@@ -116,6 +117,8 @@ def watch(
         raise missing_extra("video other than a .gif", "video")
     team, built = team_and_task(team, task, env_args, best, greedy, trust)
     team.for_task(built.spec)  # refuses other spaces
+    if isinstance(team, TrainedTeam) and team.spec.names == built.spec.names:
+        built = read_as(built, as_trained(built.spec, team.spec))  # as it plays in batches
     with open_pool(built, 1, render=True) as pool:
         pictures = _pictures(team, built, pool, filming)
         first = next(pictures)

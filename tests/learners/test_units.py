@@ -44,3 +44,14 @@ def test_the_cue_is_learned_in_odd_units_with_wild_readings_and_rewards(algo):
     assert np.isfinite(trainer.policy.scaling).all()
     trainer.task = env.tame()
     assert score(trainer, greedy=True).mean_return / 1e-3 > 0.98  # chance earns 0.5
+
+
+@pytest.mark.slow
+def test_a_run_from_a_policy_keeps_its_scaling_and_fits_the_states():
+    first = trained("qmix", InUnits(Cue()), 4000)
+    second = Trainer(first.settings, first.task, start_from=first.policy)
+    second.advance(4000)
+    np.testing.assert_array_equal(second.policy.scaling, first.policy.scaling)
+    of_state = second.state.common.learned.state_scaling
+    # The cue is a fair flag, whose scale is the root of 1/4 + 1/10.
+    assert (of_state.scale[0], of_state.limit[0]) == pytest.approx((0.35**0.5, 10), rel=0.2)

@@ -106,11 +106,6 @@ class Policy(eqx.Module):
             self, weights=weights, scaling=scaling, image_scaling=image_scaling, seats=seats
         )
 
-    @property
-    def scaling_is_known(self) -> bool:
-        """Whether the input scaling has been fitted to any data."""
-        return any(each.limit.any() for each in (self.scaling, self.image_scaling) if each)
-
     def _rows(self, table: np.ndarray) -> Array:
         return table if self.seats is None else jnp.asarray(table)[self.seats]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -19,17 +19,23 @@ def settings_from_1(values: dict[str, Any]) -> dict[str, Any]:
     """State what format 1 always did, and restore a default buffer cut to the run's length."""
     values = dict(values)
     if "env_timeout" in values:  # an outside task
-        values["image_size"] = None
+        values = {"image_size": None, "use_rewnorm": False} | values
     repeats = (values.get("n_epochs", 1), values.get("n_minibatch", 1)) != (1, 1)
     if repeats and "ent_coef" in values and "clip_range" not in values:  # a plain policy gradient
         values["use_importance_weights"] = False
-    names = ("parallels", "horizon_size", "sequence_length", "running_steps", "buffer_size")
-    if all(type(values.get(name)) is int for name in names):
-        envs, horizon, length, steps, size = (values[name] for name in names)
-        smallest = envs * horizon * (-(-length // max(horizon, 1)) + 1)
-        if size == max(2 * steps, 4 * smallest) < 100_000:
-            values["buffer_size"] = 100_000
+    if (shrunken := default_buffer_of_1(values)) and values.get("buffer_size") == shrunken:
+        values["buffer_size"] = max(shrunken, 100_000)
     return values
+
+
+def default_buffer_of_1(values: Mapping[str, Any]) -> int | None:
+    """The `buffer_size` that format 1 gave these settings, if they replay."""
+    sizes = [values.get(name) for name in ("parallels", "horizon_size", "sequence_length")]
+    if not all(type(size) is int and size > 0 for size in (*sizes, values.get("running_steps"))):
+        return None
+    envs, horizon, length = cast(list[int], sizes)
+    smallest = envs * horizon * (-(-length // horizon) + 1)
+    return int(max(min(2 * values["running_steps"], 100_000), 4 * smallest))
 
 
 def spec_from_1(spec: TeamSpec) -> TeamSpec:
@@ -95,7 +101,7 @@ def learned_from_1(
 
 def checkpoint_from_1(arrays: Arrays, spec: TeamSpec, fresh: Mapping[str, Any]) -> None:
     learned_from_1(arrays, spec, fresh, "common.learned.")
-    arrays["common.fits_scaling"] = np.array(False)  # the weights depend on the stored scaling
+    arrays["common.fits_scaling"] = np.zeros(2, bool)  # the weights depend on the stored scaling
     for name, array in fresh.items():
         if name.startswith("per_env.observed.") or name == "per_env.learner.skipped":
             arrays[name] = np.asarray(array)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from covey.runs.migrations import default_buffer_of_1
+
 ADDED_SETTINGS: dict[str, Any] = {
     "test_steps": None,
     "use_rewnorm": False,
@@ -18,6 +20,6 @@ OUTSIDE_DEFAULTS: dict[str, Any] = {"use_rewnorm": False, "image_size": None, "t
 def as_in_format_1(values: Mapping[str, Any]) -> dict[str, Any]:
     """Settings spelled as they were when stored folders were named after their digests."""
     kept = {k: v for k, v in values.items() if (k, v) not in ADDED_SETTINGS.items()}
-    if kept.get("buffer_size", 0) is None:
-        kept["buffer_size"] = 100_000
+    if kept.get("buffer_size", 0) in (None, 100_000):
+        kept["buffer_size"] = default_buffer_of_1(kept) or 100_000
     return kept

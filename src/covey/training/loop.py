@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from covey.config.settings import Settings
-from covey.envs.reading import describe_images
+from covey.envs.reading import as_trained, describe_images
 from covey.envs.registry import Task, task_notices
 from covey.errors import RunError, SettingsError
 from covey.formats import NewerFormatError
@@ -76,22 +76,15 @@ class Run:
         start_from = (
             None if resumes or not settings.init_from else read_policy(settings.init_from)[0]
         )
-        self.trainer = trainer = Trainer(settings, task, start_from, _design_so_far(folder))
+        self._task = task
+        self._build(start_from, _design_so_far(folder))
+        trainer = self.trainer
         self.team_reward = trainer.collector.team_reward
-        greedy = trainer.design.greedy_by_default
-        self._evaluator = Evaluator(
-            task,
-            trainer.design,
-            settings.test_episode,
-            self.team_reward,
-            greedy,
-            settings.test_steps,
-        )
         self._evaluated: dict[int, tuple[int, Evaluation]] = {}
         self._best: float | None = None
         self._signals: list[int] = []
         self._mid_rollout, self._status = False, "running"
-        self._closers = [trainer.close, self._evaluator.close]
+        self._closers = [lambda: self.trainer.close(), lambda: self._evaluator.close()]
         try:
             self._open(folder)
             if start_from is not None:
@@ -105,6 +98,27 @@ class Run:
         reads_state = settings.algorithm.central and settings.algorithm.part != "sum"
         for notice in task_notices(task, settings.task, reads_state):
             self.display.say(f"Note: {notice}", always=True)
+
+    def _build(self, start_from: Policy | None, so_far: Design | None) -> None:
+        settings = self.settings
+        self.trainer = Trainer(settings, self._task, start_from, so_far)
+        design, team_reward = self.trainer.design, self.trainer.collector.team_reward
+        greedy, episodes = design.greedy_by_default, settings.test_episode
+        self._evaluator = Evaluator(
+            self._task, design, episodes, team_reward, greedy, settings.test_steps
+        )
+
+    def read_task_as(self, stored: Design) -> None:
+        """Make way for a stored policy that reads observations otherwise than this run does."""
+        mine = self.trainer.design
+        same_patches = mine.architecture.square_patches == stored.architecture.square_patches
+        if same_patches and as_trained(mine.spec, stored.spec) == mine.spec:
+            return
+        if self.steps:
+            raise RunError("that model reads observations another way, so load it before training")
+        self.trainer.close()
+        self._evaluator.close()
+        self._build(None, stored)
 
     def _open(self, folder: RunFolder | Path | None) -> None:
         rows: list[Row] = []
@@ -142,6 +156,7 @@ class Run:
                     f"{folder.path} has lost its checkpoints, so it cannot go on; start a new run "
                     f"from its policy with init_from={folder.path}"
                 )
+            self._best = -math.inf  # the run starts again, so any stored best is not its own
             return []
         self.trainer.restore(checkpoint.state)
         self._began -= checkpoint.seconds

@@ -47,7 +47,7 @@ class Common(NamedTuple):
     steps: Array
     rollouts: Array
     fits_scaling: Array
-    """False where the policy came with its input scaling, on which its weights depend."""
+    """For the policy and for the state: false where trained weights came with their scaling."""
     faults: Faults
     metrics: Array
     """[2, metric]: the sums of `METRICS` since the last logged row, and the updates behind them."""

@@ -97,18 +97,32 @@ def _refit(scaling: Scaling, values: np.ndarray, acted: np.ndarray, sharing: Sha
     return Scaling(*map(np.asarray, scaling)).towards(Scaling(*fitted))
 
 
-def with_fitted_scaling(learned: Learned, sample: Sample) -> Learned:
+def unfitted(learned: Learned) -> np.ndarray:
+    """Whether the policy, and whether the state, has a scaling that has seen no data yet."""
+
+    def is_blank(*scalings: Scaling | None) -> bool:
+        return scalings[0] is not None and not any(each.limit.any() for each in scalings if each)
+
+    policy = learned.policy
+    return np.array(
+        [is_blank(policy.scaling, policy.image_scaling), is_blank(learned.state_scaling)]
+    )
+
+
+def with_fitted_scaling(
+    learned: Learned, sample: Sample, of_policy: bool, of_state: bool
+) -> Learned:
     def rows(array: Array) -> np.ndarray:
         by_depth = np.moveaxis(np.asarray(array), 2, 0)
         return by_depth.reshape(np.prod(array.shape[:3]), *array.shape[3:])[: 2 * MOST_ROWS]
 
     acted, vector, state, pixels = jax.tree.map(rows, sample)
     policy, sharing = learned.policy, learned.policy.design.sharing
-    assert policy.scaling is not None
-    policy = replace(policy, scaling=_refit(policy.scaling, vector, acted, sharing))
-    if policy.image_scaling is not None:
+    if of_policy and policy.scaling is not None:
+        policy = replace(policy, scaling=_refit(policy.scaling, vector, acted, sharing))
+    if of_policy and policy.image_scaling is not None:
         policy = replace(policy, image_scaling=_refit(policy.image_scaling, pixels, acted, sharing))
-    if learned.state_scaling is not None and acted.any():
+    if of_state and learned.state_scaling is not None and acted.any():
         old = Scaling(*map(np.asarray, learned.state_scaling))
         learned = learned._replace(state_scaling=old.towards(Scaling.fit(state[acted.any(1)])))
     return learned._replace(policy=policy)

@@ -121,12 +121,13 @@ class Trainer:
         if settings.algorithm.values_actions:
             policy = replace(policy, epsilon=np.float32(settings.start_greedy))
         none, agents = np.float32(0), self.design.spec.n_agents
+        learned = self._learner.initialise(policy, rng)
         return Common(
-            learned=self._learner.initialise(policy, rng),
+            learned=learned,
             key=rng.integers(2**32, size=2, dtype=np.uint32),
             steps=np.int32(0),
             rollouts=np.int32(0),
-            fits_scaling=np.bool_(policy.scaling is not None and not policy.scaling_is_known),
+            fits_scaling=sample.unfitted(learned),
             faults=Faults(none, none, np.zeros(agents, np.float32), none),
             metrics=np.zeros((2, len(METRICS)), np.float32),
         )
@@ -186,7 +187,7 @@ class Trainer:
         # Copied, because training reuses the state's memory and some arrays start out shared.
         self.state = jax.device_put(state, self.program.placement, may_alias=False)
         self.steps, self._rollouts = int(state.common.steps), int(state.common.rollouts)
-        self._fits_scaling = bool(state.common.fits_scaling)
+        self._fits_scaling = np.array(state.common.fits_scaling)
 
     def restore(self, state: State) -> None:
         """Go on from a stored state. Python environments start new episodes."""
@@ -218,7 +219,7 @@ class Trainer:
         numbers, first = numbers_of(self.settings), self._rollouts
         last = min(first + most_rollouts, 2**31 - 1)
         while self.steps < until and self._rollouts < last:
-            fit_at = sample.next_fit(self._rollouts) if self._fits_scaling else math.inf
+            fit_at = sample.next_fit(self._rollouts) if self._fits_scaling.any() else math.inf
             if self._pool is None:
                 stop = np.int32(min(last, fit_at))
                 self.state = self.execute(self.state, numbers, np.int32(until), stop)
@@ -236,7 +237,7 @@ class Trainer:
         assert per_env.observed is not None
         learned = jax.tree.map(
             lambda new, old: old if new is old else jax.device_put(new, old.sharding),
-            sample.with_fitted_scaling(common.learned, per_env.observed),
+            sample.with_fitted_scaling(common.learned, per_env.observed, *self._fits_scaling),
             common.learned,
         )
         self.state = State(common._replace(learned=learned), per_env)

@@ -26,6 +26,7 @@ from covey.runs.trees import fill, named_arrays
 from covey.spaces import to_gymnasium
 from covey.training.devices import start_jax
 from covey.training.evaluation import Evaluator
+from covey.training.sample import unfitted
 from covey.training.trainer import TEST
 from covey.xuance.configs import find_model, settle
 from covey.xuance.keys import LAST_RATE_FACTOR
@@ -181,7 +182,9 @@ class Agents:
         given = Path(path, model or "")
         just_saved = Path(self.model_dir_save, given)
         file = find_model(just_saved if just_saved.is_file() and not given.exists() else given)
-        stored, trainer = read_policy(file)[0], self._run.trainer
+        stored = read_policy(file)[0]
+        self._run.read_task_as(stored.design)
+        trainer = self._run.trainer
         state = jax.device_get(trainer.state)
         learned = state.common.learned
         theirs = named_arrays((stored.weights, stored.scaling, stored.image_scaling))
@@ -205,7 +208,7 @@ class Agents:
         elif learned.target is not None and not self.settings.algorithm.actor_critic:
             learned = learned._replace(target=(weights, learned.coach))
         learned = learned._replace(policy=policy)
-        fits = state.common.fits_scaling & (not policy.scaling_is_known)
+        fits = state.common.fits_scaling & unfitted(learned)
         common = state.common._replace(learned=learned, fits_scaling=fits)
         trainer.restore(state._replace(common=common))
 

@@ -5,6 +5,9 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import starmap
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -18,8 +21,10 @@ from covey.envs.adapters.recipe import Recipe
 from covey.envs.adapters.survey import PLAIN_PACKAGES
 from covey.envs.base import EnvPool, PythonTask
 from covey.errors import SettingsError, TaskError
+from covey.observations import decode_observation, with_near_origins
+from covey.types import AgentSpec, Observation
 
-TRIAL_STEPS = 200
+LEAST_TRIAL_STEPS, TRIAL_STEPS = 10, 200
 TRIAL_SECONDS = 2.0
 SECONDS_PER_WORKER = 100e-6
 """Roughly what it costs, on each step, to wake one worker and collect its answer."""
@@ -64,6 +69,7 @@ class AdaptedTask(PythonTask):
         recipe, wanted = self.recipe, self.recipe.log_info
         times: list[float] = []
         seen: set[str] = set()
+        played: list[Observation] = []
         rng = np.random.default_rng(0)
         brief = recipe.builder.package in PLAIN_PACKAGES
         try:
@@ -73,8 +79,9 @@ class AdaptedTask(PythonTask):
                     actions, began = random_actions(self.spec, observation, rng), time.monotonic()
                     observation, outcome = pool.step(actions)
                     times.append(time.monotonic() - began)
+                    played += [observation] * (len(played) < LEAST_TRIAL_STEPS)
                     ended = outcome.terminated[0] or outcome.truncated[0]
-                    if (ended and len(times) >= 10) or sum(times) > TRIAL_SECONDS:
+                    if (ended and len(times) >= LEAST_TRIAL_STEPS) or sum(times) > TRIAL_SECONDS:
                         break
         except TaskError as error:
             # Training or `check` meets the fault again, and reports it in full.
@@ -87,6 +94,24 @@ class AdaptedTask(PythonTask):
             )
         self.step_seconds = float(np.median(times)) if times else 1.0
         self._missing_keys = set(wanted) - seen
+        self._check_origins(played)
+
+    def _check_origins(self, played: list[Observation]) -> None:
+        def checked(index: int, agent: AgentSpec) -> AgentSpec:
+            def examples() -> list[Any]:
+                present = (each for each in played if each.alive is None or each.alive[0, index])
+                rows = (
+                    (x.vector[0, index], None if x.image is None else x.image[0, index])
+                    for x in present
+                )
+                return [decode_observation(self.spec, index, *row) for row in rows]
+
+            return replace(
+                agent, observation_space=with_near_origins(agent.observation_space, examples)
+            )
+
+        self.spec = replace(self.spec, agents=tuple(starmap(checked, enumerate(self.spec.agents))))
+        self.recipe = replace(self.recipe, spec=self.spec)
 
     def worker_count(self, size: int) -> int:
         """How many workers a pool of `size` gets."""
