@@ -13,7 +13,7 @@ from probes import optimised
 from random_policies import team
 
 import covey
-from covey.config.resolve import resolve
+from covey.config.resolve import fit_to_task, resolve
 from covey.envs.reading import as_configured, read_as
 from covey.envs.registry import make_task
 from covey.observations import encode_observation
@@ -203,3 +203,19 @@ def test_a_large_first_reading_is_not_taken_for_an_origin():
     space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
     task = make_task(lambda: NothingSeenYet(space, lambda cue: [cue, 1.7e9 + cue]), env_workers=0)
     assert task.spec.agents[0].observation_space.origin == (0, 1.7e9)
+
+
+@pytest.mark.parametrize(
+    ("agents", "shape", "given", "parallels"),
+    [
+        (20, (9, 9, 3), {}, 8),
+        (6, (9, 9, 3), {}, 32),
+        (2, (9, 9, 3), {}, 64),
+        (20, (9,), {}, 64),
+        (20, (9, 9, 3), {"parallels": 64}, 64),
+    ],
+)
+def test_a_large_team_with_images_plays_fewer_environments(agents, shape, given, parallels):
+    spec = team([Box(shape)] * agents, [Discrete(2)] * agents, map(str, range(agents)))
+    settings = resolve({"algo": "ippo", "task": "python/a:b"}, given).settings
+    assert fit_to_task(settings, spec).parallels == parallels

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from covey.config.files import read_yaml
-from covey.config.resolve import Resolved, merge, resolve
+from covey.config.resolve import Resolved, fit_to_task, merge, resolve
 from covey.config.settings import Settings
 from covey.config.stored import from_stored
 from covey.config.tasks import CLASS_KEY, REGISTRY_ENV
@@ -114,7 +114,9 @@ class Runner:
             with collector_paused():
                 from covey.training.loop import Run
             task = self.build_task() if task is None else task
-            return Run(self.settings, task, folder or self.out, self.callbacks)
+            return Run(
+                fit_to_task(self.settings, task.spec), task, folder or self.out, self.callbacks
+            )
         finally:
             if_slow.cancel()
 
@@ -143,7 +145,7 @@ class Runner:
             run.train(self.settings.running_steps)
             path, scored = run.folder.path, run.evaluation()
             result = Result(
-                path, self.settings, run.steps, run.seconds, scored, run.team(), read_metrics(path)
+                path, run.settings, run.steps, run.seconds, scored, run.team(), read_metrics(path)
             )
         if self.settings.verbose:
             print(result)

@@ -16,6 +16,7 @@ from covey.formats import check_version
 from covey.types import TeamSpec
 
 NO_EFFECT = "has no effect without"
+MOST_IMAGES, FEWEST_ENVIRONMENTS = 4096, 8
 
 
 class Resolved(NamedTuple):
@@ -197,6 +198,15 @@ def require_an_update(settings: Settings) -> None:
             f"{problem}: each of parallels={settings.parallels} environments must first play "
             f"sequence_length={settings.sequence_length} slots"
         )
+
+
+def fit_to_task(settings: Settings, spec: TeamSpec) -> Settings:
+    """Play fewer environments where a rollout would hold so many images that updates are rare."""
+    if "parallels" in settings.model_fields_set or not spec.image_shape:
+        return settings
+    fitting = MOST_IMAGES // (settings.horizon_size * spec.n_agents)
+    parallels = max(2 ** fitting.bit_length() // 2, FEWEST_ENVIRONMENTS, settings.n_minibatch)
+    return settings.model_copy(update={"parallels": min(parallels, settings.parallels)})
 
 
 def check_actions(settings: Settings, spec: TeamSpec) -> None:
