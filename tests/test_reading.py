@@ -200,6 +200,9 @@ def test_a_large_first_reading_is_not_taken_for_an_origin():
             super().reset(seed)
             return {"ann": np.array([1e9, 1.7e9])}, {}
 
+        def step(self, actions):
+            return {"ann": np.array(self.show(self.cue), float)}, 0.0, False, False, {}
+
     space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
     task = make_task(lambda: NothingSeenYet(space, lambda cue: [cue, 1.7e9 + cue]), env_workers=0)
     assert task.spec.agents[0].observation_space.origin == (0, 1.7e9)

@@ -23,6 +23,8 @@ from covey.studies.cells import Cell
 from covey.studies.messages import UserCode
 from covey.studies.worker import Server
 
+pytestmark = pytest.mark.slow
+
 TINY = {"running_steps": 40, "parallels": 2, "horizon_size": 3, "test_episode": 2, "verbose": False}
 LONG_TABLES = np.zeros((40, 40)), np.pad(np.ones((2, 2)), 19)  # which NumPy prints alike
 
@@ -169,7 +171,6 @@ for algo, task in [("qmix", "smax/3m"), ("coma", "lbf/Foraging-6x6-2p-1f-v3")]:
 """
 
 
-@pytest.mark.slow
 def test_training_works_where_the_user_has_turned_on_64_bit_numbers(tmp_path):
     environment = os.environ | {"JAX_ENABLE_X64": "1"}
     done = subprocess.run(

@@ -65,6 +65,7 @@ def test_bad_values_name_the_environment_step_and_agent(fault, message):
         ("stuck_in_c", 1, "no answer within env_timeout=2 seconds"),
     ],
 )
+@pytest.mark.slow
 def test_failures_show_the_users_traceback(fault, workers, message):
     report = failure(fault, workers, timeout=2 if "timeout" in message else 60)
     assert report.startswith(message)
@@ -118,6 +119,7 @@ with task.open(2) as pool, task.open(1) as evaluation:
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
 def test_workers_run_a_scripts_class_and_die_with_it(tmp_path, ending):
     (tmp_path / "script.py").write_text(SCRIPT)
     with subprocess.Popen(

@@ -93,6 +93,7 @@ def test_a_policy_with_memory_samples_alike_in_any_batch_and_on_film(tmp_path):
 
 
 @pytest.mark.parametrize("task", [LUCK, Lottery])
+@pytest.mark.slow
 def test_training_chooses_on_fixed_episodes_and_scores_on_others(task, tmp_path):
     settings = TINY | {"running_steps": 100, "eval_interval": 30, "test_episode": 7, "seed": 5}
     result = covey.get_runner("iac", task, out=tmp_path, env_workers=0, **settings).run()
@@ -111,6 +112,7 @@ def test_default_evaluations_take_few_of_a_python_runs_steps(chosen, count, tmp_
     assert len(result.evaluation.returns) == 128
 
 
+@pytest.mark.slow
 def test_a_task_that_never_ends_trains_and_says_how_it_was_scored(tmp_path, capsys):
     settings = TINY | {"running_steps": 200, "test_episode": 2}
     result = covey.get_runner("iac", ENDLESS, out=tmp_path, **settings).run()

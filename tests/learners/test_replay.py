@@ -51,6 +51,7 @@ def test_sequences_stay_whole_and_in_order_as_the_ring_wraps(use_rnn, length):
         assert set(label[0]) == {1000 * env + start for env in range(ENVS) for start in starts}
 
 
+@pytest.mark.slow
 def test_replayed_fingerprints_are_those_of_collection_time():
     trainer = kitchen_run("iql")
     settings, (common, per_env) = trainer.settings, trainer.state

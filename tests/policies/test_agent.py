@@ -104,6 +104,7 @@ print(json.dumps(actions))
 """
 
 
+@pytest.mark.slow
 def test_agents_in_separate_processes_share_the_signal_and_nothing_else(tmp_path):
     trained = stoves_run("iac", "signal").policy
     coins = replace(trained, weights=jax.tree.map(np.zeros_like, trained.weights))

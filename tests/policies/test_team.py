@@ -36,6 +36,7 @@ class Biased:
         return self.chances
 
 
+@pytest.mark.slow
 def test_agents_of_different_runs_play_together():
     runs = dict(zip(ORDERS, ("qmix", "ippo", "coma"), strict=True))
     agents = {
@@ -56,6 +57,7 @@ def test_agents_of_different_runs_play_together():
     )
 
 
+@pytest.mark.slow
 def test_a_policy_is_only_good_in_company():
     team = team_of(stoves_run("iac", "signal").policy)
 
@@ -81,6 +83,7 @@ def test_scripts_are_reset_for_each_episode_and_scores_repeat():
     assert once == again != other and min(once) > 10
 
 
+@pytest.mark.slow
 def test_a_random_agent_takes_its_space_from_the_task_that_it_plays():
     cook = team_of(stoves_run("iac", "none").policy).agent("agent_0")
     team = covey.Team({"agent_0": cook, "agent_1": "random"})
@@ -100,6 +103,7 @@ def test_random_agents_stay_within_their_spaces_and_masks():
     assert {chooser.act({"observation": 0, "action_mask": [1, 0, 1]}) for _ in range(50)} == {1, 3}
 
 
+@pytest.mark.slow
 def test_a_team_that_cannot_work_is_refused():
     stoves = team_of(stoves_run("iac", "none").policy)
     talker = team_of(blind_cook_run("iac", "message").policy).agent("agent_0")

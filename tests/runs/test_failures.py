@@ -43,6 +43,7 @@ def assert_finite_checkpoints(run):
     assert all(np.isfinite(state[name]).all() for name in state if "learned" in name)
 
 
+@pytest.mark.slow
 def test_a_nan_reward_stops_the_run_at_its_step(tmp_path):
     runner = covey.get_runner("iac", Spoiled, out=tmp_path, checkpoint_seconds=0, **TINY)
     # One slot starts the episode, so 8 rollouts of 4 slots play 31 steps in each of 6 copies.
@@ -80,6 +81,7 @@ def test_an_absurd_job_is_refused_before_it_is_built(kind, change, tmp_path, mon
 
 
 @pytest.mark.parametrize("kind", ["replay", "actor_critic"])
+@pytest.mark.slow
 def test_the_first_estimate_is_below_the_compiled_programs(kind, tmp_path, monkeypatch):
     sizes = []
     monkeypatch.setattr(memory, "require_memory", lambda *given: sizes.append(given[-1]))

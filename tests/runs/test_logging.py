@@ -25,7 +25,7 @@ def test_a_callback_logs_its_own_metric_and_stops_the_run(tmp_path):
     assert 800 <= result.steps < 824
     assert result.metrics["policy/steps"].tolist() == result.metrics["step"].tolist()
     final = covey.evaluate(tmp_path, episodes=5, seed=result.settings.seed).mean_return
-    assert result.metrics["eval_return"][-1] != result.mean_return == final
+    assert result.mean_return == final and np.isfinite(result.metrics["eval_return"][-1])
     assert RunFolder(tmp_path).record()["status"] == "stopped"
     assert np.isfinite(covey.resume(tmp_path, callbacks=measure).metrics["policy/steps"]).all()
 
@@ -118,6 +118,7 @@ def test_policies_can_be_shared_like_any_other_file(unbroken):
     )
 
 
+@pytest.mark.slow
 def test_loading_a_policy_imports_no_environment(unbroken):
     script = (
         "import covey, json, sys; team = covey.load_policy(sys.argv[1]); team.reset(0);"

@@ -15,6 +15,8 @@ from covey.config.resolve import resolve
 from covey.studies import dispatch
 from covey.studies.ingredients import ingredients
 
+pytestmark = pytest.mark.slow
+
 KITCHEN = {
     "kitchen.py": "from pantry import stock\n\ndef make():\n    return stock.build()\n",
     "pantry/__init__.py": "",
@@ -62,7 +64,6 @@ def trained(description, **keys):
     return result, folders
 
 
-@pytest.mark.slow
 def test_a_changed_module_is_trained_again_and_its_old_run_is_kept(kitchen, tmp_path, capsys):
     def run():
         return trained(STUDY, tasks="python/kitchen:make", seeds=1, out=tmp_path / "out")
@@ -169,7 +170,6 @@ def test_of_a_script_only_what_the_task_uses_counts(old, new, matters):
     assert (digests(SCRIPT) != digests(SCRIPT.replace(old, new))) == matters
 
 
-@pytest.mark.slow
 def test_a_script_has_the_same_digest_in_every_process():
     show = """
 import covey

@@ -97,6 +97,7 @@ assert [jax.jit(each)(1) for each in (torn, empty, whole)] == [2, 3, 4]
 """
 
 
+@pytest.mark.slow
 def test_a_torn_entry_in_the_compile_cache_is_replaced(tmp_path):
     def compile_all():
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}

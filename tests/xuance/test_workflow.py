@@ -19,6 +19,8 @@ from covey.errors import RunError, SettingsError
 from covey.runs.metrics import read_metrics
 from covey.studies.cells import essentials, seed_cells
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -102,7 +104,6 @@ def test_a_stored_run_finds_its_class_and_config_again(tmp_path):
         runner.run(mode="test", test_episode=9)
 
 
-@pytest.mark.slow
 def test_each_seed_reaches_the_class_and_a_timeout_does_not_change_what_a_run_is(tmp_path):
     def cells(**changes):
         path = written(tmp_path, depot_config(seed=3, **changes))
@@ -120,7 +121,6 @@ def test_environments_for_testing_keep_the_configs_timeout():
     assert covey.make_envs(depot_config(env_timeout=600)).task.recipe.timeout == 600
 
 
-@pytest.mark.slow
 def test_a_whole_config_trains_from_the_command(tmp_path, capsys):
     path = written(tmp_path, config("iac"))
     words = "train iac mpe/simple_spread_v3 running_steps=800 --out run --config"
@@ -135,7 +135,6 @@ def test_a_whole_config_trains_from_the_command(tmp_path, capsys):
     agents.finish()
 
 
-@pytest.mark.slow
 def test_the_example_learns_and_loads_its_model(monkeypatch, capsys):
     scores = []
     for test in "01":
