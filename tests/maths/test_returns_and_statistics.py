@@ -53,9 +53,9 @@ def test_running_moments_are_those_of_everything_seen():
     batches += np.arange(6, dtype="f4")[:, None, None, None]
     masks = rng.random((6, 5, 4)) < 0.7
     masks[0] = masks[3] = False
-    absorb = jit(lambda moments, *batch: moments.absorb(Sums.of(*batch)))
+    absorb = jit(lambda moments, x, mask: moments.absorb(Sums.of(x - moments.mean, mask)))
     moments = Moments.empty(3)
-    for batch in zip(batches - moments.mean, masks, strict=True):
+    for batch in zip(batches, masks, strict=True):
         moments = absorb(moments, *batch)
     np.testing.assert_allclose(moments.mean, batches[masks].mean(0), rtol=1e-5)
     np.testing.assert_allclose(moments.variance, batches[masks].var(0), rtol=1e-3)

@@ -124,6 +124,7 @@ def test_a_team_that_cannot_work_is_refused():
             call()
 
 
+@pytest.mark.slow
 def test_cooks_who_always_split_at_random_are_ln_2_from_a_product():
     joint = team_of(stoves_run("iac", "signal").policy, greedy=True).joint_distribution(STOVES)
     assert joint.probabilities.tolist() == [[0, 0.5], [0.5, 0]]
@@ -133,6 +134,7 @@ def test_cooks_who_always_split_at_random_are_ln_2_from_a_product():
     assert {tuple(joint.sample(seed).values()) for seed in range(30)} == {(0, 1), (1, 0)}
 
 
+@pytest.mark.slow
 def test_private_sampling_is_a_product():
     trained = team_of(stoves_run("iac", "none").policy)
     assert trained.joint_distribution(STOVES).kl_from_product == pytest.approx(0, abs=1e-12)
