@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from covey.runs.folder import RECORD, RunFolder
-from covey.runs.metrics import read_metrics
+from covey.storage.folder import RECORD, RunFolder
+from covey.storage.metrics import read_metrics
 
 IN_PYTHON = "import covey, json, sys; covey.get_runner(**json.loads(sys.argv[1])).run()"
 # A process's peak memory starts at its parent's, so the parent must be small.

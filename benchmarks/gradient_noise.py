@@ -10,9 +10,9 @@ with no entropy bonus, clipping or scaling.
 import numpy as np
 from commands import header, row
 
-from covey.config.resolve import resolve
+from covey.algorithms.optimiser import MOMENTUM
+from covey.algorithms.resolve import resolve
 from covey.envs.registry import make_task
-from covey.learners.optimiser import MOMENTUM
 from covey.maths.intervals import mean_band
 from covey.training.trainer import Trainer
 

@@ -16,8 +16,8 @@ import time
 from pathlib import Path
 
 import covey
-from covey.runs.folder import RunFolder
-from covey.runs.storage import load_arrays
+from covey.storage.files import load_arrays
+from covey.storage.folder import RunFolder
 
 STEPS_FOR_EACH_KILL = 4000
 SHARED = {

@@ -18,12 +18,12 @@ import jax
 import numpy as np
 from commands import header, row, train
 
-from covey.config.algorithms import ALGORITHMS
-from covey.config.resolve import resolve
+from covey.algorithms.registry import ALGORITHMS
+from covey.algorithms.resolve import resolve
 from covey.envs.registry import make_task
 from covey.maths.shards import Shards
-from covey.policies.design import Design
 from covey.policies.policy import Policy
+from covey.policies.spec import PolicySpec
 from covey.training.program import make_learner
 
 SIX_PLAYERS = np.random.default_rng(0).integers(10, size=(3,) * 6).tolist()
@@ -57,8 +57,10 @@ def multiply_adds(networks, agents):
 
 def operations_a_step(settings, spec):
     """Of the networks' matrix products. A pass with gradients counts as three forward passes."""
-    design, rng = Design.of(settings, spec), np.random.default_rng(0)
-    learned = make_learner(settings, design, Shards()).initialise(Policy.create(design, rng), rng)
+    policy_spec, rng = PolicySpec.of(settings, spec), np.random.default_rng(0)
+    learned = make_learner(settings, policy_spec, Shards()).initialise(
+        Policy.create(policy_spec, rng), rng
+    )
     actor, target = multiply_adds(learned.policy.weights, spec.n_agents), learned.target is not None
     if settings.algorithm.actor_critic:
         critic = multiply_adds(learned.coach, spec.n_agents)

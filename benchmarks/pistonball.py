@@ -18,7 +18,7 @@ import psutil
 from commands import header, row, with_margin
 
 import covey
-from covey.runs.metrics import read_metrics
+from covey.storage.metrics import read_metrics
 
 TASK = "pettingzoo/butterfly/pistonball-v6"
 EPISODES = 16

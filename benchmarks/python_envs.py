@@ -107,7 +107,7 @@ def training_speed(runner):
 
 
 def speed(folder):
-    from covey.cores import usable_cores
+    from covey.core.cores import usable_cores
 
     cores = usable_cores()
     with multiprocessing.get_context("spawn").Pool(cores) as pool:

@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from peer import SPREAD_SCALE, Peer, add_arguments
 
 import covey
-from covey.runs.metrics import read_metrics
+from covey.storage.metrics import read_metrics
 from covey.studies.figures import styled
 
 SEEDS = range(101, 106)

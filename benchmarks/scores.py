@@ -15,7 +15,7 @@ import numpy as np
 from commands import header, row, train, with_margin
 
 import covey
-from covey.config.algorithms import ALGORITHMS
+from covey.algorithms.registry import ALGORITHMS
 
 TIGER_OPTIMUM = 5.190812
 LEFT, RIGHT, LISTEN = "left", "right", "listen"

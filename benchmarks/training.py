@@ -16,7 +16,7 @@ from commands import header, row, train
 from matrix import matrix_peak, operations_a_step
 from peer import Peer, add_arguments
 
-from covey.config.resolve import resolve
+from covey.algorithms.resolve import resolve
 from covey.envs.registry import make_task
 
 SPREAD = "mpe/simple_spread_v3"

@@ -1,8 +1,8 @@
 """Finished run folders with chosen scores, written by Covey's own writers without training."""
 
-from covey.config.resolve import resolve
-from covey.runs.folder import RunFolder
-from covey.runs.metrics import MetricsLog
+from covey.algorithms.resolve import resolve
+from covey.storage.folder import RunFolder
+from covey.storage.metrics import MetricsLog
 
 
 def fake_run(path, curve, seed=0, algo="iac", task="games/climbing", pace=1.0, final=None, **given):

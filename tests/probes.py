@@ -11,24 +11,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.config.algorithms import find_algorithm
-from covey.config.resolve import resolve
+from covey.algorithms.registry import find_algorithm
+from covey.algorithms.resolve import resolve
 from covey.config.settings import Settings, scope
+from covey.core.spaces import Box, Discrete
+from covey.core.spec import AgentSpec, TeamSpec
+from covey.core.trajectories import Observation, Outcome, TimeStep, Trajectory
 from covey.envs.base import Env
 from covey.envs.registry import make_task, task_name
 from covey.maths.scaling import Scaling
 from covey.maths.shards import Shards
-from covey.policies.design import Design
 from covey.policies.policy import Policy
+from covey.policies.spec import PolicySpec
 from covey.policies.team import TrainedTeam
-from covey.runs.policy_file import Origin
-from covey.spaces import Box, Discrete
+from covey.storage.policy_file import Origin
 from covey.training.devices import CPU_OPTIONS, start_jax
 from covey.training.evaluation import Evaluator
 from covey.training.program import make_learner
 from covey.training.rollout import Collector
 from covey.training.trainer import Trainer
-from covey.types import AgentSpec, Observation, Outcome, TeamSpec, Trajectory, View
 
 start_jax()
 
@@ -82,8 +83,10 @@ def train(algo, env, steps, **given):
 
 
 def score(trainer, episodes=256, greedy=None):
-    greedy = trainer.design.greedy_by_default if greedy is None else greedy
-    return Evaluator(trainer.task, trainer.design, episodes, "mean", greedy)(trainer.policy, [7])
+    greedy = trainer.policy_spec.greedy_by_default if greedy is None else greedy
+    return Evaluator(trainer.task, trainer.policy_spec, episodes, "mean", greedy)(
+        trainer.policy, [7]
+    )
 
 
 def team_of(policy, greedy=None):
@@ -108,8 +111,8 @@ def as_if_fitted(part):
 def assemble(algo, env, **given):
     """A learner and its state, with shaken weights, without compiling a training program."""
     settings, rng = settings_for(algo, env, **given), np.random.default_rng(0)
-    design = Design.of(settings, env.spec)
-    learner, policy = make_learner(settings, design, Shards()), Policy.create(design, rng)
+    policy_spec = PolicySpec.of(settings, env.spec)
+    learner, policy = make_learner(settings, policy_spec, Shards()), Policy.create(policy_spec, rng)
     policy = replace(policy, weights=shaken(policy.weights), epsilon=np.float32(0.3))
     learned = jax.tree.map(as_if_fitted, learner.initialise(policy, rng), is_leaf=is_scaling)
     if settings.algorithm.actor_critic:  # a critic starts at 0, whatever it reads
@@ -144,7 +147,7 @@ def collect(collector, env, policy, cursor):
 
 def rollouts(env, policy, horizon, size, seed=0):
     """One trajectory after another, as NumPy arrays."""
-    collector = Collector(policy.design, horizon, "mean", ())
+    collector = Collector(policy.spec, horizon, "mean", ())
     cursor = collector.start_compiled(env, [seed], size)
     while True:
         cursor, rollout = collect(collector, env, policy, cursor)
@@ -159,7 +162,7 @@ def one_step(spec, reward, *, terminal=False, action=0, next_mask=None):
     actions, zeros = np.full((1, 1, agents), action, "i4"), np.zeros((1, 1, agents), "f4")
     rewards = np.full((1, 1, 1), reward, "f4")
     memory = np.zeros((1, agents, 0), "f4")
-    return Trajectory(View(seen, ended, ended), actions, None, zeros, rewards, memory)
+    return Trajectory(TimeStep(seen, ended, ended), actions, None, zeros, rewards, memory)
 
 
 def seeing(trajectory, **fields):
@@ -339,12 +342,12 @@ class _Enumerator(Collector):
 
     @property
     def script(self):
-        choices = 2 * self.design.spec.n_agents * (1 + self.design.message_bits)
+        choices = 2 * self.policy_spec.team.n_agents * (1 + self.policy_spec.message_bits)
         return np.array(list(itertools.product(range(self.chances), *[(0, 1)] * choices)))
 
     def draw(self, cursor):
         cursor, draws = super().draw(cursor)
-        script, agents = self.script, self.design.spec.n_agents
+        script, agents = self.script, self.policy_spec.team.n_agents
         # Noise of 0 draws the first legal action, and noise of 1 the last.
         noise = script[:, 1:].reshape(len(script), 2, agents, -1).swapaxes(0, 1).astype("f4")
         noise = np.concatenate([noise[:1], noise])
@@ -374,7 +377,7 @@ class Episodes(NamedTuple):
 
 @partial(jit, static_argnums=0)
 def _every_episode(env, policy):
-    collector = _Enumerator(policy.design, 3, "mean", (), chances=env.chances)
+    collector = _Enumerator(policy.spec, 3, "mean", (), chances=env.chances)
     cursor = collector.start_compiled(env, [0], len(collector.script))
 
     def expected_return(weights):

@@ -5,13 +5,13 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from covey.config.resolve import resolve
+from covey.algorithms.resolve import resolve
+from covey.core.spaces import Box, Composite, Discrete, MultiDiscrete, choices, to_gymnasium
+from covey.core.spec import AgentSpec, TeamSpec
 from covey.maths.scaling import Scaling
-from covey.policies.design import Design
 from covey.policies.policy import Policy
-from covey.runs.policy_file import Origin, save_policy
-from covey.spaces import Box, Composite, Discrete, MultiDiscrete, choices, to_gymnasium
-from covey.types import AgentSpec, TeamSpec
+from covey.policies.spec import PolicySpec
+from covey.storage.policy_file import Origin, save_policy
 
 
 def team(observations, actions, names=("left", "right")):
@@ -44,7 +44,7 @@ def save_random_policy(path, spec, algo="iac", task="mpe/simple_spread_v3", **se
     small["q_hidden_size" if algo in ("iql", "vdn", "qmix") else "actor_hidden_size"] = [9]
     resolved = resolve({"algo": algo, "task": task}, small, settings).settings
     rng = np.random.default_rng(0)
-    policy = Policy.create(Design.of(resolved, spec), rng)
+    policy = Policy.create(PolicySpec.of(resolved, spec), rng)
 
     def shaken(leaf):
         spread = 0.3 if leaf.size < 300 else 0.03

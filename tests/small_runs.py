@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import covey
-from covey.runs.folder import RunFolder
-from covey.runs.storage import load_arrays
+from covey.storage.files import load_arrays
+from covey.storage.folder import RunFolder
 
 COMMON = {
     **{"running_steps": 2400, "parallels": 6, "horizon_size": 4, "learning_rate": 0.003},

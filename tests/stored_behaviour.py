@@ -3,8 +3,8 @@
 import numpy as np
 
 import covey
-from covey.observations import decode_observation
-from covey.spaces import Box
+from covey.core.observations import decode_observation
+from covey.core.spaces import Box
 
 
 def _observation(spec, index, vector, shades):
@@ -19,7 +19,7 @@ def _observation(spec, index, vector, shades):
 def behaviour(source):
     """Each agent's probabilities, or its Box actions, over four steps of one episode."""
     team = covey.load_policy(source, greedy=True)
-    spec, design, numbers = team.spec, team.policy.design, []
+    spec, policy_spec, numbers = team.spec, team.policy.spec, []
     agents = [team.agent(name) for name in spec.names]
     for agent in agents:
         agent.reset(0)
@@ -28,7 +28,9 @@ def behaviour(source):
         image = spec.image_shape and np.cos(np.indices(spec.image_shape).sum(0) + step) ** 2
         seen = [_observation(spec, i, vector, image) for i in range(spec.n_agents)]
         said = (
-            [a.send(s) for a, s in zip(agents, seen, strict=True)] if design.message_bits else None
+            [a.send(s) for a, s in zip(agents, seen, strict=True)]
+            if policy_spec.message_bits
+            else None
         )
         for agent, own in zip(agents, seen, strict=True):
             if not isinstance(agent.action_space, Box):

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import covey
-from covey.cli import main
-from covey.config import listing
+from covey.cli import listing
+from covey.cli.main import main
 from covey.config.files import read_yaml
 
 SPREAD = "mpe/simple_spread_v3"

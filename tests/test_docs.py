@@ -10,9 +10,10 @@ import pytest
 import xuance_configs
 from outside_packages import mpe2_task
 
-from covey.cli import main
-from covey.config import listing, resolve
-from covey.config.algorithms import ALGORITHMS
+from covey.algorithms import resolve
+from covey.algorithms.registry import ALGORITHMS
+from covey.cli import listing
+from covey.cli.main import main
 from covey.config.files import dump_yaml, read_yaml
 
 ROOT = Path(__file__).parent.parent

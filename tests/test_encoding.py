@@ -6,9 +6,9 @@ from gymnasium.utils.env_checker import data_equivalence
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from covey import encoding, observations
-from covey.spaces import choices, from_gymnasium, to_gymnasium
-from covey.types import AgentSpec, TeamSpec
+from covey.core import encoding, observations
+from covey.core.spaces import choices, from_gymnasium, to_gymnasium
+from covey.core.spec import AgentSpec, TeamSpec
 
 SIZES = st.integers(1, 4)
 DISCRETE = st.builds(spaces.Discrete, SIZES, start=st.integers(-2, 2))

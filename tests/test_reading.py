@@ -13,14 +13,14 @@ from probes import optimised
 from random_policies import team
 
 import covey
-from covey.config.resolve import fit_to_task, resolve
+from covey.algorithms.resolve import fit_to_task, resolve
+from covey.core.observations import encode_observation
+from covey.core.spaces import Box, Discrete
 from covey.envs.reading import as_configured, read_as
 from covey.envs.registry import make_task
-from covey.observations import encode_observation
-from covey.policies.design import Design
 from covey.policies.policy import Policy
-from covey.runs import migrations
-from covey.spaces import Box, Discrete
+from covey.policies.spec import PolicySpec
+from covey.storage import migrations
 
 QUICK = {"parallels": 8, "horizon_size": 4, "test_episode": 8, "env_workers": 0, "verbose": False}
 
@@ -188,7 +188,7 @@ def test_without_fitted_scaling_an_images_bounds_become_0_and_1():
     settings = resolve({"algo": "iac", "task": "python/a:b", "use_obsnorm": False}).settings
     small = Box((9, 9, 1), 1, 3, "uint8")
     spec = team((small, replace(small, high=255)), (Discrete(2), Discrete(2)))
-    scaling = Policy.create(Design.of(settings, spec), np.random.default_rng(0)).image_scaling
+    scaling = Policy.create(PolicySpec.of(settings, spec), np.random.default_rng(0)).image_scaling
     np.testing.assert_array_equal(
         scaling(np.uint8([[[1], [1]], [[3], [255]]]))[..., 0], [[0, 0], [1, 1]]
     )

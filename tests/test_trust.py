@@ -11,11 +11,11 @@ from random_policies import save_random_policy
 from toy_envs import Walk
 
 import covey
-from covey import trust
-from covey.cli import main
+from covey.cli.main import main
+from covey.config import trust
 from covey.config.files import dump_yaml
 from covey.envs.registry import make_task
-from covey.runs.policy_file import Origin, read_policy, save_policy
+from covey.storage.policy_file import Origin, read_policy, save_policy
 
 TASK = "python/hello:note"
 TINY = {"running_steps": 24, "parallels": 2, "horizon_size": 3, "test_episode": 2}

@@ -15,10 +15,10 @@ from outside_packages import mpe2_task
 from rware.warehouse import RewardType
 
 import covey
+from covey.algorithms.resolve import resolve
 from covey.config.files import dump_yaml, read_yaml
-from covey.config.resolve import resolve
+from covey.core.spaces import Box, Discrete
 from covey.envs.registry import make_task, task_name
-from covey.spaces import Box, Discrete
 from covey.studies.cells import Cell
 from covey.studies.messages import UserCode
 from covey.studies.worker import Server

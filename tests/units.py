@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from covey import AgentSpec, Env, Observation, Outcome, TeamSpec
-from covey.spaces import Box, Discrete
+from covey.core.spaces import Box, Discrete
 
 
 class Cue(Env):

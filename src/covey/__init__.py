@@ -5,30 +5,31 @@ from typing import Any
 
 # Loaded on first use, so that importing Covey does not import JAX.
 _MODULES = {
-    "runner": ("get_runner", "resume", "Result", "Runner"),
-    "deploy": ("load_policy", "evaluate", "parallel_env"),
-    "exporting": ("export",),
-    "watching": ("watch",),
+    "api": ("get_runner", "resume", "Result", "Runner"),
+    "deploy.evaluating": ("load_policy", "evaluate", "parallel_env"),
+    "deploy.exporting": ("export",),
+    "deploy.watching": ("watch",),
     "studies.study": ("study", "StudyResult"),
     "studies.report": ("report", "Report"),
     "policies.team": ("Team",),
     "policies.scripted": ("RandomAgent",),
     "config.settings": ("Settings",),
-    "config.algorithms": ("register_algorithm",),
+    "algorithms.registry": ("register_algorithm",),
     "config.tasks": ("REGISTRY_ENV",),
-    "learners.critics": ("Critic", "Estimator"),
-    "learners.mixers": ("Mixer",),
+    "algorithms.on_policy.critics": ("Critic", "Estimator"),
+    "algorithms.value.mixers": ("Mixer",),
     "envs.base": ("Env",),
     "envs.check": ("check",),
     "envs.adapters": ("RawMultiAgentEnv",),
-    "xuance.configs": ("load_yaml", "recursive_dict_update", "REGISTRY_MULTI_AGENT_ENV"),
-    "xuance.agents": (
+    "compat.xuance.configs": ("load_yaml", "recursive_dict_update", "REGISTRY_MULTI_AGENT_ENV"),
+    "compat.xuance.agents": (
         *("make_envs", "set_seed", "IAC_Agents", "IAC_Q_Agents", "CentralV_Agents"),
         *("CentralQV_Agents", "COMA_Agents", "IPPO_Agents", "MAPPO_Agents"),
         *("IQL_Agents", "VDN_Agents", "QMIX_Agents"),
     ),
-    "types": ("AgentSpec", "Observation", "Outcome", "TeamSpec"),
-    "errors": ("CoveyError", "RunError", "SettingsError", "TaskError"),
+    "core.spec": ("AgentSpec", "TeamSpec"),
+    "core.trajectories": ("Observation", "Outcome"),
+    "core.errors": ("CoveyError", "RunError", "SettingsError", "TaskError"),
 }
 _HOME = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = list(_HOME)

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from toy_envs import Cameras, Depot, Relay, Walk
 
+from covey.core.errors import SettingsError, TaskError
+from covey.core.spaces import Box, Discrete
+from covey.core.spec import AgentSpec, TeamSpec
+from covey.core.trajectories import Observation, Outcome
 from covey.envs.adapters import adapt
 from covey.envs.adapters.probing import random_actions
 from covey.envs.base import Env
 from covey.envs.check import check_built
-from covey.errors import SettingsError, TaskError
-from covey.spaces import Box, Discrete
-from covey.types import AgentSpec, Observation, Outcome, TeamSpec
 
 
 def checked(source, **env_args):

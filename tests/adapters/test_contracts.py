@@ -6,9 +6,9 @@ from gymnasium import spaces
 from toy_envs import Walk
 
 import covey
+from covey.core.errors import TaskError
 from covey.envs.adapters import adapt
 from covey.envs.check import check_built
-from covey.errors import TaskError
 
 
 class Muddled(Walk):

@@ -11,8 +11,8 @@ import psutil
 import pytest
 from toy_envs import Walk
 
+from covey.core.errors import SettingsError, TaskError
 from covey.envs.adapters import adapt
-from covey.errors import SettingsError, TaskError
 
 PLACE = "toy, environment 2, episode 1, step 3: "
 

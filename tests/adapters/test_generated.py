@@ -11,9 +11,9 @@ from pettingzoo.test import api_test, parallel_api_test
 from random_policies import save_random_policy
 
 import covey
+from covey.core.errors import TaskError
 from covey.envs.adapters import adapt
 from covey.envs.adapters.probing import random_actions
-from covey.errors import TaskError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pettingzoo")
 # Older releases' tests know only masks for Discrete actions that start at 0.

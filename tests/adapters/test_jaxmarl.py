@@ -4,10 +4,10 @@ import jax
 import numpy as np
 import pytest
 
+from covey.core.errors import CoveyError, SettingsError
 from covey.envs.adapters import adapt
 from covey.envs.adapters.probing import random_actions
 from covey.envs.batch import CompiledPool
-from covey.errors import CoveyError, SettingsError
 
 jaxmarl = pytest.importorskip("jaxmarl")
 pytestmark = pytest.mark.filterwarnings("ignore:::jax", "ignore:OvercookedV2", "ignore:max_dist")

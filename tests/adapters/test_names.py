@@ -8,9 +8,9 @@ import pettingzoo
 import pytest
 from toy_envs import Walk
 
+from covey.core.errors import SettingsError, TaskError
 from covey.envs.adapters import adapt
 from covey.envs.adapters.probing import random_actions
-from covey.errors import SettingsError, TaskError
 
 needs_registry = pytest.mark.skipif(
     not hasattr(pettingzoo, "make"), reason="this pettingzoo has no registry"

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from outside_packages import mpe2_task
 
+from covey.core.errors import SettingsError, TaskError
 from covey.envs.adapters import adapt
 from covey.envs.adapters.probing import random_actions
 from covey.envs.batch import CompiledPool
-from covey.errors import SettingsError, TaskError
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,12 @@ import pytest
 from toy_envs import Relay, Walk
 
 import covey
-from covey.cli import main
-from covey.config.algorithms import ALGORITHMS
+from covey.algorithms.registry import ALGORITHMS
+from covey.cli.main import main
+from covey.core.errors import TaskError
+from covey.core.spaces import Box, Discrete
 from covey.envs.registry import make_task
-from covey.errors import TaskError
-from covey.runs.folder import RunFolder
-from covey.spaces import Box, Discrete
+from covey.storage.folder import RunFolder
 
 pytestmark = pytest.mark.slow
 

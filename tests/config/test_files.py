@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from covey.config.files import dump_yaml, parse_value, read_yaml
-from covey.errors import SettingsError
+from covey.core.errors import SettingsError
 
 CLEAN = "learning_rate: 0.001\nrunning_steps: 10000000\nuse_rnn: true\nsizes: [64]\nname: café\n"
 EXPECTED = {

@@ -2,13 +2,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from covey.algorithms.registry import ALGORITHMS
+from covey.algorithms.resolve import parse_assignments, resolve
+from covey.api import get_runner
 from covey.config import presets
-from covey.config.algorithms import ALGORITHMS
-from covey.config.resolve import parse_assignments, resolve
 from covey.config.settings import Settings, scope
 from covey.config.tasks import example_tasks
-from covey.errors import SettingsError
-from covey.runner import get_runner
+from covey.core.errors import SettingsError
 
 SPREAD = "mpe/simple_spread_v3"
 BUILT_IN = [name for name, algorithm in ALGORITHMS.items() if algorithm.like is None]

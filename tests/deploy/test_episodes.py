@@ -12,10 +12,10 @@ from PIL import Image
 from random_policies import save_random_policy
 
 import covey
-from covey.cli import main
+from covey.cli.main import main
+from covey.core.spaces import Box, Discrete
 from covey.envs.registry import make_task
-from covey.runs.folder import RunFolder
-from covey.spaces import Box, Discrete
+from covey.storage.folder import RunFolder
 
 SPEC = covey.TeamSpec((covey.AgentSpec("only", Box((1,), 0, 1), Discrete(3)),))
 TINY = {"parallels": 2, "horizon_size": 4, "verbose": False, "use_rnn": False}

@@ -9,9 +9,9 @@ from random_policies import save_random_policy
 from scipy import stats
 
 import covey
-from covey.cli import main
+from covey.cli.main import main
+from covey.core.spaces import Box, Discrete
 from covey.envs.registry import make_task
-from covey.spaces import Box, Discrete
 from covey.training.scores import Evaluation
 
 

@@ -21,13 +21,13 @@ from random_policies import (
 )
 
 import covey
-from covey.cli import main
-from covey.config.algorithms import ALGORITHMS
-from covey.encoding import decode_mask
+from covey.algorithms.registry import ALGORITHMS
+from covey.cli.main import main
+from covey.core.encoding import decode_mask
+from covey.core.spaces import Box, Discrete, MultiDiscrete, to_gymnasium
+from covey.deploy.exporting import model_files
 from covey.envs.registry import make_task
-from covey.exporting import model_files
-from covey.runs.storage import load_arrays
-from covey.spaces import Box, Discrete, MultiDiscrete, to_gymnasium
+from covey.storage.files import load_arrays
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "deploy_onnx.py"
 RECURRENT = {"use_rnn": True, "use_last_action": True, "use_obsnorm": True}

@@ -8,9 +8,9 @@ import pytest
 from jax import lax
 from jax.extend.core import jaxprs_in_params
 
-from covey.errors import CoveyError
+from covey.core.errors import CoveyError
+from covey.deploy.onnx.lowering import RULES, to_onnx
 from covey.networks.layers import ACTIVATIONS
-from covey.runs.onnx_lowering import RULES, to_onnx
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.standard_normal((2, 3, 4, 5), np.float32)

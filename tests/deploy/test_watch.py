@@ -9,7 +9,7 @@ from random_policies import save_random_policy
 from toy_envs import Cameras, Walk
 
 import covey
-from covey.cli import main
+from covey.cli.main import main
 from covey.envs.registry import make_task
 
 TASK, OPTIONS = "mpe/simple_spread_v3", {"N": 2, "max_cycles": 7}
@@ -68,7 +68,7 @@ def test_what_cannot_be_filmed_leaves_the_old_file(run, monkeypatch):
     (run / "a.gif").write_text("old")
     with pytest.raises(covey.TaskError, match="render"):
         covey.watch(covey.Team(dict.fromkeys("ab", "random")), run / "a.gif", task=Walk)
-    monkeypatch.setattr("covey.watching.MOST_GIF_PIXELS", 10**6)
+    monkeypatch.setattr("covey.deploy.watching.MOST_GIF_PIXELS", 10**6)
     with pytest.raises(covey.SettingsError, match=r"at most \d frames"):
         covey.watch(run, run / "a.gif")
     with pytest.raises(covey.SettingsError, match=r"\.gif or \.mp4"):

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from covey.config.tasks.games import EXAMPLES, options
+from covey.core.errors import SettingsError
 from covey.envs.batch import CompiledPool
 from covey.envs.games import make
-from covey.errors import SettingsError
 
 LISTEN, OPEN_LEFT, OPEN_RIGHT = range(3)
 

@@ -10,10 +10,10 @@ from grid_parity import assert_same_distribution, assert_uniform, keys, pick, re
 from lbforaging.foraging import ForagingEnv
 
 from covey.config.tasks import lbf as catalogue
+from covey.core.errors import SettingsError
+from covey.core.spaces import from_gymnasium
 from covey.envs import lbf
 from covey.envs.batch import CompiledPool
-from covey.errors import SettingsError
-from covey.spaces import from_gymnasium
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")
 SMALL = "Foraging-8x8-2p-2f-v3"

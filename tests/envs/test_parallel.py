@@ -10,11 +10,12 @@ import pytest
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from covey.config.tasks import BUILT_IN_FAMILIES, task_options
+from covey.core.errors import SettingsError, TaskError
+from covey.core.spaces import Box, Composite, Discrete, MultiDiscrete
+from covey.core.spec import AgentSpec, TeamSpec
+from covey.core.trajectories import Observation, Outcome
 from covey.envs.base import Env
 from covey.envs.parallel import CompiledParallelEnv
-from covey.errors import SettingsError, TaskError
-from covey.spaces import Box, Composite, Discrete, MultiDiscrete
-from covey.types import AgentSpec, Observation, Outcome, TeamSpec
 
 TASKS = [
     ("mpe/simple_spread_v3", {}),

@@ -9,13 +9,13 @@ from grid_parity import assert_same_distribution, assert_uniform, keys, pick, re
 from rware.warehouse import Direction, ObservationType, RewardType, Warehouse
 
 from covey.config.tasks import rware as catalogue
+from covey.core.errors import SettingsError
+from covey.core.spaces import from_gymnasium
 from covey.envs import rware
 from covey.envs.batch import CompiledPool
 from covey.envs.grid import pack_bits
 from covey.envs.rware.traffic import who_moves
 from covey.envs.rware.warehouse import FORWARD, HEADINGS, NOOP, TOGGLE_LOAD, TURN_LEFT, State
-from covey.errors import SettingsError
-from covey.spaces import from_gymnasium
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")
 TINY = "rware-tiny-4ag-v2"

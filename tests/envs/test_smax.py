@@ -9,10 +9,10 @@ import pytest
 from scipy.stats import chisquare, kstest
 
 from covey.config.tasks.smax import options
+from covey.core.errors import SettingsError
 from covey.envs.batch import CompiledPool, advance
 from covey.envs.smax import make
 from covey.envs.smax.units import EAST, NORTH, SOUTH, STOP, TICK, TICKS_A_STEP, UNIT_TYPES, WEST
-from covey.errors import SettingsError
 from covey.maths.noise import uniform
 
 KEY = jax.random.key(0)

@@ -32,8 +32,8 @@ def test_derived_keys_give_independent_streams():
 
 
 def test_a_rollouts_draws_are_independent_of_each_other_and_of_the_next_rollouts():
-    design = assemble("iac", Kitchen(), coordination="message")[1].policy.design
-    collector = Collector(design, 40, "mean", ())
+    policy_spec = assemble("iac", Kitchen(), coordination="message")[1].policy.spec
+    collector = Collector(policy_spec, 40, "mean", ())
     draw = jit(collector.draw)
     cursor, now = jax.device_get(draw(collector.start_compiled(Kitchen(), [0], 300)))
     later, own = draw(cursor)[1], now.noise[..., 0]

@@ -11,11 +11,11 @@ import pytest
 from probes import Errand, Kitchen, assemble, blind_cook_run, rollouts, shaken, stoves_run, team_of
 
 import covey
-from covey.errors import SettingsError, TaskError
+from covey.core.errors import SettingsError, TaskError
+from covey.core.spaces import Box, Discrete, MultiDiscrete
 from covey.maths.scaling import Scaling
 from covey.policies.seeds import shared_signal
-from covey.runs.policy_file import save_policy
-from covey.spaces import Box, Discrete, MultiDiscrete
+from covey.storage.policy_file import save_policy
 
 ONE = np.ones(1, "f4")
 

@@ -7,9 +7,9 @@ import pytest
 from random_policies import save_random_policy, team
 
 import covey
-from covey.errors import SettingsError, TaskError
-from covey.spaces import Box, Composite, Discrete, MultiDiscrete
-from covey.types import AgentSpec, TeamSpec
+from covey.core.errors import SettingsError, TaskError
+from covey.core.spaces import Box, Composite, Discrete, MultiDiscrete
+from covey.core.spec import AgentSpec, TeamSpec
 
 
 def loaded(tmp_path, spec, **settings):

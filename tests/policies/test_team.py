@@ -8,8 +8,8 @@ import pytest
 from probes import Kitchen, assemble, blind_cook_run, kitchen_run, stoves_run, team_of
 
 import covey
-from covey.errors import SettingsError, TaskError
-from covey.spaces import Box, Discrete, MultiDiscrete
+from covey.core.errors import SettingsError, TaskError
+from covey.core.spaces import Box, Discrete, MultiDiscrete
 
 STOVES = {"agent_0": np.ones(1), "agent_1": np.ones(1)}
 ORDERS = {"cook_0": np.eye(11)[4], "cook_1": np.eye(11)[0], "waiter_0": np.eye(3)[2]}

@@ -11,7 +11,7 @@ import pytest
 from tiny_studies import STUDY, TASK, TINY, metrics
 
 import covey
-from covey.config.resolve import resolve
+from covey.algorithms.resolve import resolve
 from covey.studies import dispatch
 from covey.studies.ingredients import ingredients
 
@@ -173,7 +173,7 @@ def test_of_a_script_only_what_the_task_uses_counts(old, new, matters):
 def test_a_script_has_the_same_digest_in_every_process():
     show = """
 import covey
-from covey.learners.mixers import SumMixer
+from covey.algorithms.value.mixers import SumMixer
 from covey.studies.ingredients import ingredients
 class Mine(SumMixer):
     def __call__(self, *values):

@@ -12,7 +12,7 @@ import pytest
 from tiny_studies import STUDY
 
 from covey.config.files import dump_yaml
-from covey.errors import RunError
+from covey.core.errors import RunError
 from covey.studies.transfer import Mirror, unpack
 
 needs_ray = pytest.mark.skipif(find_spec("ray") is None, reason="needs the ray extra")

@@ -9,8 +9,8 @@ from unittest import mock
 import jax
 import pytest
 
-from covey import cores
-from covey.errors import RunError
+from covey.core import cores
+from covey.core.errors import RunError
 from covey.studies import cluster, pool
 from covey.studies.messages import Setup
 from covey.training import devices

@@ -12,9 +12,9 @@ import pytest
 from tiny_studies import STUDY, TASK, TINY, metrics
 
 import covey
-from covey.cli import main
+from covey.cli.main import main
 from covey.config.files import dump_yaml, read_yaml
-from covey.runs.metrics import read_metrics
+from covey.storage.metrics import read_metrics
 from covey.studies import dispatch, pool
 
 pytestmark = pytest.mark.slow
@@ -100,9 +100,9 @@ def test_actions_that_do_not_fit_are_refused_before_any_run(tmp_path):
 SCRIPT = """
 import os, pathlib, sys
 import covey
-from covey.runs.metrics import read_metrics
+from covey.storage.metrics import read_metrics
 from covey.envs.registry import make_task
-from covey.learners.mixers import SumMixer
+from covey.algorithms.value.mixers import SumMixer
 from tiny_studies import STUDY, TASK
 
 class Mine(SumMixer):

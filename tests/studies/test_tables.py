@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from covey.tables import format_table, screen_width
+from covey.core.tables import format_table, screen_width
 
 HEADER = ["task", "arm", "verdict"]
 ROWS = [

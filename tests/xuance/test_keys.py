@@ -8,8 +8,8 @@ from toy_envs import Depot, Walk
 from xuance_configs import BY_ALGO, config, written
 
 import covey
-from covey.config import resolve
-from covey.errors import SettingsError
+from covey.algorithms import resolve
+from covey.core.errors import SettingsError
 
 
 @pytest.fixture

@@ -13,10 +13,10 @@ from toy_envs import Depot
 from xuance_configs import config, written
 
 import covey
-from covey.cli import main
-from covey.config.algorithms import ALGORITHMS
-from covey.errors import RunError, SettingsError
-from covey.runs.metrics import read_metrics
+from covey.algorithms.registry import ALGORITHMS
+from covey.cli.main import main
+from covey.core.errors import RunError, SettingsError
+from covey.storage.metrics import read_metrics
 from covey.studies.cells import essentials, seed_cells
 
 pytestmark = pytest.mark.slow

@@ -5,7 +5,7 @@ import os
 import re
 from typing import Any
 
-from covey.errors import SettingsError
+from covey.core.errors import SettingsError
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32

@@ -9,7 +9,7 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
-from covey.config.algorithms import find_algorithm
+from covey.algorithms.registry import find_algorithm
 from covey.config.tasks import BUILT_IN_FAMILIES
 
 

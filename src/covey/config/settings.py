@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from covey.config.algorithms import Algorithm, find_algorithm
+from covey.algorithms.registry import Algorithm, find_algorithm
 from covey.config.stored import to_stored
 from covey.config.validation import Count, Model, Number
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import pydantic
 
-from covey.errors import SettingsError, unknown
+from covey.core.errors import SettingsError, unknown
 
 
 def _refuse_flag(value: Any) -> Any:

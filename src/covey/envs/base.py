@@ -11,8 +11,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from covey.errors import TaskError
-from covey.types import Array, Observation, Outcome, TeamSpec
+from covey.core.errors import TaskError
+from covey.core.spec import TeamSpec
+from covey.core.trajectories import Array, Observation, Outcome
 
 
 class Env(ABC):

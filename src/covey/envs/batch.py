@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from covey.core.trajectories import Array, Observation, Outcome
 from covey.envs.base import Env, EnvPool
 from covey.maths.noise import words
-from covey.types import Array, Observation, Outcome
 
 
 class BatchEnv(Env):

@@ -9,13 +9,14 @@ import numpy as np
 
 from covey.config.settings import ADAPTER_SETTINGS, Settings
 from covey.config.validation import validate
+from covey.core.errors import SettingsError, TaskError, unknown
+from covey.core.spaces import Box, Composite, Discrete, Space, leaves, one_hot_size
+from covey.core.spec import TeamSpec
+from covey.core.trajectories import Observation, Outcome
 from covey.envs.adapters.pool import PythonPool
 from covey.envs.adapters.probing import faults, random_actions
 from covey.envs.base import Env, PythonTask
 from covey.envs.registry import make_task, open_pool, task_name, task_notices
-from covey.errors import SettingsError, TaskError, unknown
-from covey.spaces import Box, Composite, Discrete, Space, leaves, one_hot_size
-from covey.types import Observation, Outcome, TeamSpec
 
 MOST_SECONDS = 10.0
 

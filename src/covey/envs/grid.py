@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from covey.core.trajectories import Array, Observation, Outcome
 from covey.envs.batch import BatchEnv, environments_first, environments_last
-from covey.types import Array, Observation, Outcome
 
 UNROLLED = 8
 """Reductions this long, and loops half as long, are written out. More would slow compiling."""

@@ -10,11 +10,12 @@ import numpy as np
 from jax import lax
 
 from covey.config.tasks.lbf import ForagingOptions
+from covey.core.spaces import Box, Discrete
+from covey.core.spec import AgentSpec, TeamSpec
+from covey.core.trajectories import Array, Outcome
 from covey.envs import grid
 from covey.envs.grid import any_of, below, indices, total
 from covey.maths.noise import uniform
-from covey.spaces import Box, Discrete
-from covey.types import AgentSpec, Array, Outcome, TeamSpec
 
 NONE, NORTH, SOUTH, WEST, EAST, LOAD = range(6)
 ROW = 256

@@ -7,13 +7,13 @@ import gymnasium
 import numpy as np
 from pettingzoo import ParallelEnv
 
-from covey.encoding import MASK_KEY, encode_action, gymnasium_mask, own_key
+from covey.core.encoding import MASK_KEY, encode_action, gymnasium_mask, own_key
+from covey.core.errors import SettingsError, TaskError, unknown
+from covey.core.observations import decode_observation
+from covey.core.spaces import Box, to_gymnasium
+from covey.core.trajectories import Observation
 from covey.envs.base import Env
 from covey.envs.batch import CompiledPool
-from covey.errors import SettingsError, TaskError, unknown
-from covey.observations import decode_observation
-from covey.spaces import Box, to_gymnasium
-from covey.types import Observation
 
 ByAgent = dict[Any, Any]
 

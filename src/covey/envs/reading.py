@@ -11,12 +11,13 @@ from typing import Any
 import jax.numpy as jnp
 
 from covey.config.settings import Settings
+from covey.core.errors import SettingsError
+from covey.core.observations import decode_observation, encode_observation
+from covey.core.spaces import Box, map_boxes, read_like
+from covey.core.spec import TeamSpec
+from covey.core.trajectories import Array, Observation, Outcome
 from covey.envs.adapters.task import AdaptedTask
 from covey.envs.base import Env, PythonTask
-from covey.errors import SettingsError
-from covey.observations import decode_observation, encode_observation
-from covey.spaces import Box, map_boxes, read_like
-from covey.types import Array, Observation, Outcome, TeamSpec
 
 
 def _each_box(spec: TeamSpec, change: Callable[[Box], Box]) -> TeamSpec:

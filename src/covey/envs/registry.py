@@ -11,10 +11,10 @@ from typing import Any
 from covey.config.stored import in_full, is_whole
 from covey.config.tasks import BUILT_IN_FAMILIES, CLASS_KEY, REGISTRY_ENV, check_task, task_options
 from covey.config.validation import Model
+from covey.core.errors import SettingsError
 from covey.envs.adapters import JOINED_INSTEAD, adapt
 from covey.envs.adapters.sources import takes_config
 from covey.envs.base import Env, EnvPool, PythonTask
-from covey.errors import SettingsError
 
 Task = Env | PythonTask
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.types import Array
+from covey.core.trajectories import Array
 
 FEW_ACTIONS = 32
 IMPOSSIBLE = -1e30  # finite, so that a probability of 0 times its logarithm is 0

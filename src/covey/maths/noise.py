@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.types import Array
+from covey.core.trajectories import Array
 
 _GOLDEN_RATIO = np.uint32(0x9E3779B9)
 _STREAM_SHIFT = 16

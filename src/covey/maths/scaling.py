@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 import numpy as np
 
-from covey.types import Array
+from covey.core.trajectories import Array
 
 LARGEST_SCORE = 10.0
 FLAG_SCORE = 3.0

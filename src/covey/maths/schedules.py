@@ -1,7 +1,7 @@
 """Schedules, counted in environment steps."""
 
 from covey.config.settings import Settings
-from covey.types import Array
+from covey.core.trajectories import Array
 
 
 def linear(start: float, end: float, steps: Array, over: Array) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import jax
 from jax.flatten_util import ravel_pytree
 
-from covey.types import Array
+from covey.core.trajectories import Array
 
 AXIS = "environments"
 

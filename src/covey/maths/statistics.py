@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 import numpy as np
 
-from covey.types import Array
+from covey.core.trajectories import Array
 
 
 class Sums(NamedTuple):

@@ -8,7 +8,7 @@ import math
 import jax
 import jax.numpy as jnp
 
-from covey.types import Array
+from covey.core.trajectories import Array
 
 ROWS_IN_A_BLOCK = 1024
 

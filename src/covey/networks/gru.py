@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
+from covey.core.trajectories import Array
 from covey.networks.layers import weight_gradient
-from covey.types import Array
 
 Gates = Sequence[Array]
 """One array each for the reset gate, the update gate and the candidate."""

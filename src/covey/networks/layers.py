@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from covey.core.trajectories import Array
 from covey.maths.scaling import Scaling
 from covey.networks.convolution import convolve
-from covey.types import Array
 
 
 @jax.custom_jvp

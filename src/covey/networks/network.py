@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from covey.core.trajectories import Array
 from covey.maths.scaling import Scaling
 from covey.networks.gru import gru
 from covey.networks.layers import (
@@ -20,7 +21,6 @@ from covey.networks.layers import (
     product,
 )
 from covey.networks.sharing import Sharing
-from covey.types import Array
 
 
 @dataclass(frozen=True)

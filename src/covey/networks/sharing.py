@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.types import Array, TeamSpec
+from covey.core.spec import TeamSpec
+from covey.core.trajectories import Array
 
 AGENT_AXIS = 2
 

@@ -8,14 +8,14 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from covey.encoding import decode_action, encode_mask, undeclared_parts
-from covey.errors import TaskError, unknown
-from covey.observations import encode_observation
+from covey.core.encoding import decode_action, encode_mask, undeclared_parts
+from covey.core.errors import TaskError, unknown
+from covey.core.observations import encode_observation
+from covey.core.spaces import ActionSpace, Composite
 from covey.policies import single
 from covey.policies.policy import Policy
 from covey.policies.scripted import mask_of
 from covey.policies.seeds import private_generator, shared_signal
-from covey.spaces import ActionSpace, Composite
 
 Messages = Mapping[Any, Any] | Sequence[Any]
 
@@ -32,8 +32,8 @@ class Agent:
     def __init__(self, team_policy: Policy, index: int, greedy: bool) -> None:
         self.index, self.greedy = index, greedy
         self.policy = team_policy.for_play(greedy).for_agent(index)
-        self.design = self.policy.design
-        self.name = self.design.spec.names[index]
+        self.policy_spec = self.policy.spec
+        self.name = self.policy_spec.team.names[index]
         arrays, structure = jax.tree.flatten(self.policy)
         arrays = jax.device_put(arrays)
         self._act = partial(_compiled(single.act, structure, greedy), arrays)
@@ -44,7 +44,7 @@ class Agent:
 
     @property
     def action_space(self) -> ActionSpace:
-        return self.design.spec.agents[self.index].action_space
+        return self.policy_spec.team.agents[self.index].action_space
 
     def seated(self, name: str) -> Self:
         """A copy with its own memory, whose private draws are those of the seat `name`."""
@@ -55,25 +55,29 @@ class Agent:
 
     def reset(self, seed: int | None = None) -> None:
         """Start an episode. Give teammates the same seed; with none, the last one goes on."""
-        design = self.design
+        policy_spec = self.policy_spec
         if seed is not None:
             self._seed, self._step = int(seed), 0
             self._generator = private_generator(self._seed, self.name)
-        self._memory: Any = np.zeros(design.architecture.memory_size, np.float32)
-        self._last_action: Any = design.no_actions()
-        self._last_messages = np.zeros(design.spec.n_agents * design.message_bits, np.int32)
+        self._memory: Any = np.zeros(policy_spec.architecture.memory_size, np.float32)
+        self._last_action: Any = policy_spec.no_actions()
+        self._last_messages = np.zeros(
+            policy_spec.team.n_agents * policy_spec.message_bits, np.int32
+        )
 
     def situation(self, observation: Any, action_mask: Any, signal: int) -> single.Situation:
-        design, spec = self.design, self.design.spec
+        policy_spec, spec = self.policy_spec, self.policy_spec.team
         space = spec.agents[self.index].observation_space
-        if not design.continuous:
+        if not policy_spec.continuous:
             action_mask = mask_of(observation, action_mask)
         if strangers := undeclared_parts(space, observation):
             raise TaskError(f"{self.name} was not trained on the observation{strangers[0]}")
         if not isinstance(space, Composite) and isinstance(observation, Mapping):
             observation = observation.get("observation", observation)
-        if design.signal_size and signal not in range(design.signal_size):
-            raise TaskError(f"the signal runs from 0 to {design.signal_size - 1}, not {signal!r}")
+        if policy_spec.signal_size and signal not in range(policy_spec.signal_size):
+            raise TaskError(
+                f"the signal runs from 0 to {policy_spec.signal_size - 1}, not {signal!r}"
+            )
         try:
             vector, image = encode_observation(spec, self.index, observation)
             mask = encode_mask(spec, self.index, action_mask)
@@ -86,25 +90,25 @@ class Agent:
         return single.Situation(
             vector,
             image,
-            None if design.continuous else mask,
+            None if policy_spec.continuous else mask,
             self._memory,
-            self._last_action if design.last_action else None,
-            self._last_messages if design.remembers_messages else None,
-            np.int32(signal) if design.signal_size else None,
+            self._last_action if policy_spec.last_action else None,
+            self._last_messages if policy_spec.remembers_messages else None,
+            np.int32(signal) if policy_spec.signal_size else None,
         )
 
     def _signal(self, step: int) -> int:
-        if not self.design.signal_size:
+        if not self.policy_spec.signal_size:
             return 0
         if self._seed is None:
             raise TaskError(
                 f"{self.name} reads a shared signal: call reset(seed) first, with the same "
                 "seed for every agent"
             )
-        return shared_signal(self._seed, step, self.design.signal_size)
+        return shared_signal(self._seed, step, self.policy_spec.signal_size)
 
     def _heard(self, messages: Messages | None) -> np.ndarray | None:
-        names, bits = self.design.spec.names, self.design.message_bits
+        names, bits = self.policy_spec.team.names, self.policy_spec.message_bits
         if not bits:
             if messages is not None:
                 raise TaskError(f"{self.name} was trained without messages, so it takes none")
@@ -124,11 +128,11 @@ class Agent:
 
     def send(self, observation: Any) -> np.ndarray:
         """This step's message, as bits. Send before `act`; it leaves the memory alone."""
-        noise = self._generator.random(self.design.message_bits, np.float32)
+        noise = self._generator.random(self.policy_spec.message_bits, np.float32)
         return np.array(self._speak(observation, noise)[0])
 
     def _speak(self, observation: Any, noise: np.ndarray) -> Any:
-        if not self.design.message_bits:
+        if not self.policy_spec.message_bits:
             raise TaskError(f"{self.name} was trained without messages (coordination=message)")
         return self._send(self.situation(observation, None, 0), noise)
 
@@ -148,16 +152,18 @@ class Agent:
         step = self._step if step is None else int(step)
         situation = self.situation(observation, action_mask, self._signal(step))
         heard, generator = self._heard(messages), self._generator
-        draw = generator.standard_normal if self.design.continuous else generator.random
-        decision = self._act(situation, heard, draw(self.design.action_shape, np.float32))
+        draw = generator.standard_normal if self.policy_spec.continuous else generator.random
+        decision = self._act(situation, heard, draw(self.policy_spec.action_shape, np.float32))
         self._step, self._memory, self._last_action = step + 1, decision.memory, decision.action
         if heard is not None:
             self._last_messages = heard.ravel()
-        return decode_action(self.design.spec, self.index, np.array(decision.environment_action))
+        return decode_action(
+            self.policy_spec.team, self.index, np.array(decision.environment_action)
+        )
 
     def message_probabilities(self, observation: Any) -> np.ndarray:
         """Each bit's chance of being 1, at the present memory."""
-        noise = np.zeros(self.design.message_bits, np.float32)
+        noise = np.zeros(self.policy_spec.message_bits, np.float32)
         message, chances = self._speak(observation, noise)
         return np.asarray(message if self.greedy else chances, float)
 
@@ -169,10 +175,10 @@ class Agent:
         signal: int = 0,
     ) -> np.ndarray:
         """Padded [action] or [part, action] probabilities, without advancing the memory."""
-        if self.design.continuous:
+        if self.policy_spec.continuous:
             raise TaskError(f"{self.name}'s actions are continuous, so they have no probabilities")
         situation = self.situation(observation, action_mask, signal)
-        noise = np.zeros(self.design.action_shape, np.float32)
+        noise = np.zeros(self.policy_spec.action_shape, np.float32)
         decision = self._act(situation, self._heard(messages), noise)
         probabilities = np.asarray(decision.parameters, float)
         if self.greedy:

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from covey.encoding import decode_action, encode_action
-from covey.errors import TaskError
-from covey.spaces import ActionSpace, Box, choices
-from covey.types import TeamSpec
+from covey.core.encoding import decode_action, encode_action
+from covey.core.errors import TaskError
+from covey.core.spaces import ActionSpace, Box, choices
+from covey.core.spec import TeamSpec
 
 MOST_JOINT_ACTIONS = 1_000_000
 MOST_CONTEXTS = 65_536

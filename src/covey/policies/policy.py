@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from covey.core.trajectories import Array, TimeStep
 from covey.maths.distributions import Categorical, Distribution, Factored, Gaussian
 from covey.maths.scaling import Scaling
 from covey.networks.network import Inputs, Network, join
 from covey.networks.sharing import Sharing
-from covey.policies.design import Design
-from covey.types import Array, View
+from covey.policies.spec import PolicySpec
 
 LOGIT_GAIN = 0.01  # start near uniform
 INITIAL_LOG_STD = -0.5
@@ -38,13 +38,13 @@ class Choice(NamedTuple):
     memory: Array
 
 
-def _first_image_scaling(design: Design) -> Scaling | None:
+def _first_image_scaling(policy_spec: PolicySpec) -> Scaling | None:
     """Where no scaling is fitted to the data, an image's bounds become 0 and 1."""
-    spec = design.spec
+    spec = policy_spec.team
     if spec.image_shape is None:
         return None
     scaling = Scaling.unknown(spec.n_agents, spec.image_shape[2])
-    if not design.scaled_inputs:
+    if not policy_spec.scaled_inputs:
         scaling.limit[:] = np.finfo(np.float32).max
         for index, image, channels in spec.image_channels():
             low, high = np.min(image.low), np.max(image.high)
@@ -62,35 +62,48 @@ class Policy(eqx.Module):
     epsilon: Array
     progress: Array
     """The second number of the fingerprint."""
-    design: Design = eqx.field(static=True)
+    spec: PolicySpec = eqx.field(static=True)
     seats: Array | None = None
     """Which agents the rows of a view belong to. None is the whole team."""
 
     @classmethod
-    def create(cls, design: Design, rng: np.random.Generator) -> Self:
-        spec, sharing, shape = design.spec, design.sharing, design.architecture
-        scaling = Scaling.unknown(spec.n_agents, spec.vector_size) if design.scaled_inputs else None
+    def create(cls, policy_spec: PolicySpec, rng: np.random.Generator) -> Self:
+        spec, sharing, shape = policy_spec.team, policy_spec.sharing, policy_spec.architecture
+        scaling = (
+            Scaling.unknown(spec.n_agents, spec.vector_size) if policy_spec.scaled_inputs else None
+        )
         zero = np.zeros((), np.float32)
-        blank = cls(None, scaling, _first_image_scaling(design), zero, zero.copy(), design)  # type: ignore[arg-type]
-        inputs = jax.eval_shape(blank.inputs, design.blank_view(design.blank_observation(1, 1)))
+        blank = cls(
+            None,
+            scaling,
+            _first_image_scaling(policy_spec),
+            zero,
+            zero.copy(),
+            policy_spec,  # type: ignore[arg-type]
+        )
+        inputs = jax.eval_shape(
+            blank.inputs, policy_spec.blank_view(policy_spec.blank_observation(1, 1))
+        )
         gains = np.full(spec.action_slots[0].size, LOGIT_GAIN)
         listener = log_std = None
-        if design.message_bits:
+        if policy_spec.message_bits:
             width = (shape.after or (shape.memory_size,))[-1] or 64
-            heard = np.zeros((1, 1, spec.n_agents * design.message_bits))
+            heard = np.zeros((1, 1, spec.n_agents * policy_spec.message_bits))
             features = Inputs(np.zeros((1, 1, spec.n_agents, width)), heard)
             after = replace(shape, before=(), memory_size=0, after=(width,))
             listener = Network.create(rng, after, sharing, features, gains)
-            gains = np.repeat([LOGIT_GAIN, 1.0], [design.message_bits, width])
+            gains = np.repeat([LOGIT_GAIN, 1.0], [policy_spec.message_bits, width])
             shape = replace(shape, after=shape.after[:-1])
-        if design.continuous:
-            log_std = np.full((sharing.n_sets, *design.action_shape), INITIAL_LOG_STD, np.float32)
+        if policy_spec.continuous:
+            log_std = np.full(
+                (sharing.n_sets, *policy_spec.action_shape), INITIAL_LOG_STD, np.float32
+            )
         network = Network.create(rng, shape, sharing, inputs, gains)
         return replace(blank, weights=Weights(network, listener, log_std))
 
     def for_agent(self, index: int) -> Self:
         """One agent's policy, which holds nothing of its teammates'."""
-        own_set = self.design.sharing.set_of_agent[index]
+        own_set = self.spec.sharing.set_of_agent[index]
         weights = jax.tree.map(lambda leaf: np.asarray(leaf)[own_set][None], self.weights)
         alone = Sharing((0,))
         weights = replace(
@@ -109,32 +122,32 @@ class Policy(eqx.Module):
     def _rows(self, table: np.ndarray) -> Array:
         return table if self.seats is None else jnp.asarray(table)[self.seats]
 
-    def with_own_fingerprint(self, view: View) -> View:
-        if not self.design.fingerprint:
+    def with_own_fingerprint(self, view: TimeStep) -> TimeStep:
+        if not self.spec.fingerprint:
             return view
         now = jnp.stack([self.epsilon, self.progress])
         return view._replace(fingerprint=jnp.broadcast_to(now, (*view.ended.shape, 2)))
 
-    def observed(self, view: View) -> Array:
+    def observed(self, view: TimeStep) -> Array:
         """The observation vectors as networks take them."""
         vector = view.observation.vector.astype(jnp.float32)
         return vector if self.scaling is None else self.scaling(vector)
 
     def identities(self) -> Array | None:
-        eye = np.eye(self.design.spec.n_agents, dtype=np.float32)
-        return self._rows(eye) if self.design.agent_id else None
+        eye = np.eye(self.spec.team.n_agents, dtype=np.float32)
+        return self._rows(eye) if self.spec.agent_id else None
 
-    def signal(self, view: View) -> Array | None:
-        size = self.design.signal_size
+    def signal(self, view: TimeStep) -> Array | None:
+        size = self.spec.signal_size
         return jax.nn.one_hot(view.signal, size, dtype=jnp.float32) if size else None
 
-    def inputs(self, view: View) -> Inputs:
+    def inputs(self, view: TimeStep) -> Inputs:
         """What each agent adds to its history in each slot of a [time, env] view."""
         last_actions = view.last_actions
-        if last_actions is not None and self.design.continuous:
+        if last_actions is not None and self.spec.continuous:
             last_actions = jnp.clip(last_actions, -1, 1)
         elif last_actions is not None:
-            width = self.design.spec.action_slots.shape[-1]
+            width = self.spec.team.action_slots.shape[-1]
             last_actions = jax.nn.one_hot(last_actions, width, dtype=jnp.float32)
             last_actions = jax.lax.collapse(last_actions, 3)
         public = (self.signal(view), view.last_messages, view.fingerprint)
@@ -147,15 +160,15 @@ class Policy(eqx.Module):
         )
         return Inputs(own, image=image, image_scaling=image_scaling)
 
-    def legal(self, view: View) -> Array | None:
+    def legal(self, view: TimeStep) -> Array | None:
         """[action, time, env, agent, ...] booleans, or None if all is allowed.
 
         A dead agent's only action is 0, so its log-probability is 0.
         """
-        slots, (_, mask, alive, *_) = self.design.spec.action_slots, view.observation
-        if self.design.continuous:
+        slots, (_, mask, alive, *_) = self.spec.team.action_slots, view.observation
+        if self.spec.continuous:
             return None
-        if mask is None or not self.design.masks:
+        if mask is None or not self.spec.masks:
             if alive is None and slots.all():
                 return None
             mask = self._rows(slots)[None, None]
@@ -167,68 +180,73 @@ class Policy(eqx.Module):
         return jnp.moveaxis(mask, -1, 0)
 
     def message_distribution(self, outputs: Array) -> Factored:
-        logits = outputs[..., : self.design.message_bits]
+        logits = outputs[..., : self.spec.message_bits]
         return Factored(Categorical.softmax(jnp.stack([-logits, logits]), None))
 
     def action_distribution(
         self, outputs: Array, messages: Array | None, legal: Array | None
     ) -> Distribution:
         """`messages` is [time, env, agent, bit], from the whole team."""
-        design, weights = self.design, self.weights
+        policy_spec, weights = self.spec, self.weights
         if weights.listener is not None:
             assert messages is not None
-            features = jnp.tanh(outputs[..., design.message_bits :])
+            features = jnp.tanh(outputs[..., policy_spec.message_bits :])
             heard = Inputs(features, 2.0 * jax.lax.collapse(messages, 2) - 1)
             no_memory = weights.listener.empty_memory(outputs.shape[1])
             outputs = weights.listener(heard, no_memory, np.zeros(outputs.shape[:2], bool))[0]
         if weights.log_std is not None:
             log_std = jnp.asarray(weights.log_std)[np.array(weights.network.sharing.set_of_agent)]
-            return Gaussian(outputs, log_std, self._rows(design.spec.action_slots))
-        outputs = outputs.reshape(*outputs.shape[:3], *design.spec.action_slots.shape[1:])
+            return Gaussian(outputs, log_std, self._rows(policy_spec.team.action_slots))
+        outputs = outputs.reshape(*outputs.shape[:3], *policy_spec.team.action_slots.shape[1:])
         outputs = jnp.moveaxis(outputs, -1, 0)
-        form = Categorical.greedy if design.kind == "epsilon_greedy" else Categorical.softmax
+        form = Categorical.greedy if policy_spec.kind == "epsilon_greedy" else Categorical.softmax
         choices = form(outputs, legal)
-        if design.kind != "softmax":
+        if policy_spec.kind != "softmax":
             return choices.explore(self.epsilon, legal)
-        return Factored(choices) if design.action_shape else choices
+        return Factored(choices) if policy_spec.action_shape else choices
 
     def for_play(self, greedy: bool) -> Self:
         """The policy without its exploration. Sampling Q policies keep their last epsilon."""
-        kind = self.design.kind
+        kind = self.spec.kind
         # The largest value is also the softmax's mode, even where epsilon is 1.
         if kind == "bounded_softmax" or (kind == "epsilon_greedy" and greedy):
-            return replace(self, design=replace(self.design, kind="softmax"))
+            return replace(self, spec=replace(self.spec, kind="softmax"))
         return self
 
     def choose(
-        self, view: View, memory: Array, noise: Array, message_noise: Array, greedy: bool = False
+        self,
+        view: TimeStep,
+        memory: Array,
+        noise: Array,
+        message_noise: Array,
+        greedy: bool = False,
     ) -> Choice:
         """The whole team's choice in one slot of a batch of environments."""
         view = jax.tree.map(lambda leaf: leaf[None], view)
         outputs, memories = self.weights.network(self.inputs(view), memory, view.ended)
         alive, messages, log_probs = view.observation.alive, None, 0.0
-        if self.design.message_bits:
+        if self.spec.message_bits:
             speech = self.message_distribution(outputs)
             messages = speech.mode() if greedy else speech.sample(message_noise[None])
             messages = messages if alive is None else messages * alive[..., None]
             log_probs = speech.log_prob(messages)
         distribution = self.action_distribution(outputs, messages, self.legal(view))
         actions = distribution.mode() if greedy else distribution.sample(noise[None])
-        if alive is not None and self.design.continuous:
+        if alive is not None and self.spec.continuous:
             actions = actions * alive[..., None]
         log_probs = log_probs + distribution.log_prob(actions)
         return jax.tree.map(lambda leaf: leaf[0], Choice(actions, messages, log_probs, memories))
 
     def overshoot(self, actions: Array) -> Array:
         """[..., agent]: the squared distance by which unscaled Box actions pass their bounds."""
-        centre, radius, low, high = map(self._rows, self.design.action_ranges)
+        centre, radius, low, high = map(self._rows, self.spec.action_ranges)
         scale = np.where(radius > 0, radius, 1)
         beyond = actions - jnp.clip(actions, (low - centre) / scale, (high - centre) / scale)
         return jnp.square(beyond).sum(-1)
 
     def to_environment(self, actions: Array) -> Array:
         """Box actions scaled and clipped to their bounds; others as they are."""
-        if not self.design.continuous:
+        if not self.spec.continuous:
             return actions
-        centre, radius, low, high = map(self._rows, self.design.action_ranges)
+        centre, radius, low, high = map(self._rows, self.spec.action_ranges)
         return jnp.clip(centre + radius * actions, low, high)

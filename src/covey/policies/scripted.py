@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from covey.encoding import MASK_KEY, decode_action, encode_mask
-from covey.errors import SettingsError, TaskError
+from covey.core.encoding import MASK_KEY, decode_action, encode_mask
+from covey.core.errors import SettingsError, TaskError
+from covey.core.spaces import ActionSpace, Box, from_gymnasium
+from covey.core.spec import AgentSpec, TeamSpec
 from covey.policies.seeds import private_generator
-from covey.spaces import ActionSpace, Box, from_gymnasium
-from covey.types import AgentSpec, TeamSpec
 
 
 def mask_of(observation: Any, action_mask: Any) -> Any:

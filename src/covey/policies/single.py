@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from covey.core.trajectories import Array, Observation, TimeStep
 from covey.maths.distributions import Categorical, Distribution, Factored
 from covey.policies.policy import Policy
-from covey.types import Array, Observation, View
 
 
 class Situation(NamedTuple):
@@ -35,13 +35,13 @@ class Decision(NamedTuple):
     """Probabilities in the shape of the action mask, or a Box's [mean, standard deviation]."""
 
 
-def _think(policy: Policy, situation: Situation) -> tuple[View, Array, Array]:
+def _think(policy: Policy, situation: Situation) -> tuple[TimeStep, Array, Array]:
     def lift(tree: Any, axes: int) -> Any:
         return jax.tree.map(lambda leaf: leaf.reshape((1,) * axes + leaf.shape), tree)
 
     own = lift(situation, 3)
     never = jnp.zeros((1, 1), bool)
-    view = View(
+    view = TimeStep(
         Observation(own.vector, own.action_mask, image=own.image),
         ended=never,
         terminal=never,

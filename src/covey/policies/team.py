@@ -9,14 +9,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from covey.encoding import own_key
-from covey.errors import SettingsError, TaskError, unknown
+from covey.core.encoding import own_key
+from covey.core.errors import SettingsError, TaskError, unknown
+from covey.core.spaces import ActionSpace, Box, leaves, read_like
+from covey.core.spec import AgentSpec, TeamSpec
 from covey.policies.agent import Agent
 from covey.policies.joint import Context, JointDistribution, action_count
 from covey.policies.policy import Policy
 from covey.policies.scripted import RandomAgent, ScriptedAgent
-from covey.spaces import ActionSpace, Box, leaves, read_like
-from covey.types import AgentSpec, TeamSpec
 
 Member = Agent | RandomAgent | ScriptedAgent
 
@@ -42,16 +42,18 @@ class Team:
         self._given = agents = _by_name(agents)
         self.names = tuple(agents)
         loaded = [agent for agent in agents.values() if isinstance(agent, Agent)]
-        known = spec or (loaded[0].design.spec if loaded else None)
+        known = spec or (loaded[0].policy_spec.team if loaded else None)
         self._spaces = {a.name: a.action_space for a in known.agents} if known else {}
         self._members = {name: self._seat(name, agent) for name, agent in agents.items()}
         self._loaded = {n: m for n, m in self._members.items() if isinstance(m, Agent)}
-        self._talkers = {n: m for n, m in self._loaded.items() if m.design.message_bits}
-        languages = {(m.design.message_bits, m.design.spec.names) for m in self._talkers.values()}
+        self._talkers = {n: m for n, m in self._loaded.items() if m.policy_spec.message_bits}
+        languages = {
+            (m.policy_spec.message_bits, m.policy_spec.team.names) for m in self._talkers.values()
+        }
         if len(languages) > 1:
             raise SettingsError("agents that use messages must agree on message_bits and the team")
         for name, talker in self._talkers.items():
-            if name not in (heard := talker.design.spec.names):
+            if name not in (heard := talker.policy_spec.team.names):
                 raise SettingsError(
                     f"{name} uses messages, so it must sit in a seat that it was trained to "
                     f"hear: {', '.join(heard)}"
@@ -86,7 +88,7 @@ class Team:
             )
         for seat in spec.agents:
             if agent := self._loaded.get(seat.name):
-                require_fit(agent.design.spec.agents[agent.index], seat)
+                require_fit(agent.policy_spec.team.agents[agent.index], seat)
         return Team({own_key(seat): self._given[seat.name] for seat in spec.agents}, spec)
 
     def agent(self, name: Any) -> Any:
@@ -156,7 +158,7 @@ class Team:
         # The distribution is worked out on demand, so it keeps today's memories and inputs.
         members: dict[str, Any] = {name: copy.copy(self._members[name]) for name in acting}
         observations, masks = copy.deepcopy((observations, masks))
-        signals = math.lcm(*(agent.design.signal_size or 1 for agent in self._loaded.values()))
+        signals = math.lcm(*(agent.policy_spec.signal_size or 1 for agent in self._loaded.values()))
         talkers = [name for name in acting if name in self._talkers]
         chances = [p for n in talkers for p in members[n].message_probabilities(observations[n])]
 
@@ -166,7 +168,7 @@ class Team:
             for name, member in members.items():
                 shared: tuple = ()
                 if isinstance(member, Agent):
-                    signal = context[0] % (member.design.signal_size or 1)
+                    signal = context[0] % (member.policy_spec.signal_size or 1)
                     shared = (messages if name in talkers else None, signal)
                 tables.append(
                     member.action_probabilities(observations[name], masks.get(name), *shared)
@@ -181,8 +183,8 @@ class TrainedTeam(Team):
     """A whole team from one run, which can also be evaluated in batches."""
 
     def __init__(self, policy: Policy, origin: Any, greedy: bool | None = None) -> None:
-        self.policy, self.origin, self.spec = policy, origin, policy.design.spec
-        self.greedy = policy.design.greedy_by_default if greedy is None else greedy
+        self.policy, self.origin, self.spec = policy, origin, policy.spec.team
+        self.greedy = policy.spec.greedy_by_default if greedy is None else greedy
         keys = enumerate(map(own_key, self.spec.agents))
         super().__init__({key: Agent(policy, index, self.greedy) for index, key in keys})
 

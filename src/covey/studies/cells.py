@@ -11,14 +11,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from covey.compat.xuance.configs import is_whole_config
 from covey.config.settings import Settings
 from covey.config.stored import is_whole
-from covey.errors import CoveyError, RunError
-from covey.formats import FORMAT_VERSION, check_version
-from covey.runs.folder import CONFIG, RunFolder
-from covey.runs.storage import write_text, writing
+from covey.core.errors import CoveyError, RunError
+from covey.core.formats import FORMAT_VERSION, check_version
+from covey.storage.files import write_text, writing
+from covey.storage.folder import CONFIG, RunFolder
 from covey.studies.former import as_in_format_1
-from covey.xuance.configs import is_whole_config
 
 MANIFEST, ERROR, SUPERSEDED = "study.json", "error.txt", "superseded"
 INGREDIENTS, OTHER_SETTINGS = "ingredients.json", "other settings"

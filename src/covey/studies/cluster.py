@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from covey.cores import usable_cores
+from covey.core.cores import usable_cores
+from covey.core.errors import RunError, SettingsError, missing_extra
 from covey.envs.adapters.crew import can_start_workers
-from covey.errors import RunError, SettingsError, missing_extra
 from covey.studies.messages import Setup
 from covey.studies.pool import (
     POLL_SECONDS,

@@ -9,14 +9,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from covey.config.algorithms import ALGORITHMS
+from covey.algorithms.registry import ALGORITHMS
 from covey.config.stored import in_full
 from covey.config.tasks import REGISTRY_ENV
+from covey.config.trust import remember_task
+from covey.core.errors import RunError, SettingsError
+from covey.core.terminal import readable
 from covey.envs.adapters.crew import can_start_workers
 from covey.envs.adapters.task import pickle_for_workers
-from covey.errors import RunError, SettingsError
-from covey.runs.folder import RunFolder, policy_path
-from covey.runs.storage import write_text
+from covey.storage.files import write_text
+from covey.storage.folder import RunFolder, policy_path
 from covey.studies.cells import DONE, ERROR, Cell, status, write_ingredients
 from covey.studies.in_process import InProcessPool
 from covey.studies.messages import Check, Died, Setup, Train, Update, UserCode
@@ -24,8 +26,6 @@ from covey.studies.pool import SECONDS_TO_SAVE, LocalPool, MachineLost, Pool
 from covey.studies.progress import Tally
 from covey.studies.text import first_line
 from covey.studies.transfer import Mirror, unpack, user_modules
-from covey.terminal import readable
-from covey.trust import remember_task
 
 MOST_LOSSES = 5
 Judge = Callable[[Mapping[str, float]], bool]

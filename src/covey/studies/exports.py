@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from covey.runs.storage import write_text
+from covey.storage.files import write_text
 from covey.studies.records import RunRecord
 from covey.studies.text import spreadsheet_text
 

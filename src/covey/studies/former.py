@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from covey.runs.migrations import default_buffer_of_1
+from covey.storage.migrations import default_buffer_of_1
 
 ADDED_SETTINGS: dict[str, Any] = {
     "test_steps": None,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from covey.runs.storage import replacing, write_text, writing
+from covey.storage.files import replacing, write_text, writing
 from covey.studies import figures
 from covey.studies.plan import folder_names
 from covey.studies.report import Report, Table

@@ -11,13 +11,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from covey.config.resolve import merge, resolve
+from covey.algorithms.resolve import merge, resolve
 from covey.config.settings import Lower, Settings
 from covey.config.validation import Count, Model, Number, validate
+from covey.core.errors import SettingsError, unknown
 from covey.envs.registry import task_name
-from covey.errors import SettingsError, unknown
-from covey.runs.folder import file_name
-from covey.runs.metrics import require_logger
+from covey.storage.folder import file_name
+from covey.storage.metrics import require_logger
 
 MOST_RUNS = 20_000
 FIRST_TUNING_SEED = 2**31

@@ -14,9 +14,9 @@ from typing import Any, Protocol
 
 import cloudpickle
 
-from covey.cores import core_numbers, usable_cores
+from covey.core.cores import core_numbers, usable_cores
+from covey.core.errors import RunError
 from covey.envs.adapters.crew import Worker
-from covey.errors import RunError
 from covey.studies.messages import CountDevices, Died, Setup, Update
 
 POLL_SECONDS = 0.1

@@ -7,8 +7,8 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from covey.core.terminal import shows_bars
 from covey.studies.text import printable
-from covey.terminal import shows_bars
 
 
 class Tally:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-from covey.errors import RunError
+from covey.core.errors import RunError
 
 CONSTANTS = "ray._private.ray_constants"
 UV_RUN = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from covey.errors import CoveyError, RunError, unknown
-from covey.runs.folder import CONFIG, RECORD, RunFolder
-from covey.runs.metrics import read_metrics
+from covey.compat.xuance.configs import task_keys
+from covey.core.errors import CoveyError, RunError, unknown
+from covey.storage.folder import CONFIG, RECORD, RunFolder
+from covey.storage.metrics import read_metrics
 from covey.studies.cells import (
     DONE,
     ERROR,
@@ -24,7 +25,6 @@ from covey.studies.cells import (
     stored_ingredients,
 )
 from covey.studies.text import first_line, printable
-from covey.xuance.configs import task_keys
 
 OF_THE_TASK = ("task", "env_args", "team_reward")
 FINAL_SCORES = {"return": "mean_return", "win_rate": "win_rate"}

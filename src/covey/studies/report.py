@@ -10,13 +10,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from covey.errors import SettingsError, unknown
+from covey.core.errors import SettingsError, unknown
+from covey.core.tables import format_table, screen_width, wrap
+from covey.core.terminal import readable
 from covey.maths.intervals import mean_band
 from covey.studies import exports, statistics
 from covey.studies.records import Found, RunRecord, collect
 from covey.studies.statistics import LEAST_SEEDS, Estimate
-from covey.tables import format_table, screen_width, wrap
-from covey.terminal import readable
 
 MOST_ARMS_IN_ALL_PAIRS = 12
 ALL_TASKS = "all shared tasks"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from covey.errors import RunError, SettingsError
-from covey.runner import Runner
-from covey.runs.folder import CONFIG, fresh_folder, require_unused, run_prefix
+from covey.api import Runner
+from covey.core.errors import RunError, SettingsError
+from covey.storage.folder import CONFIG, fresh_folder, require_unused, run_prefix
 from covey.studies.cells import (
     DONE,
     INGREDIENTS,

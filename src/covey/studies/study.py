@@ -13,10 +13,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from covey.api import PathName
 from covey.config.files import read_yaml
-from covey.errors import RunError, SettingsError
-from covey.runner import PathName
-from covey.runs.folder import RunFolder, file_name, require_unused
+from covey.core.errors import RunError, SettingsError
+from covey.storage.folder import RunFolder, file_name, require_unused
 from covey.studies.cells import (
     DONE,
     MANIFEST,

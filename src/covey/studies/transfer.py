@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from covey.errors import RunError, SettingsError
-from covey.runs.folder import CONFIG, RECORD
-from covey.runs.storage import replacing, writing
+from covey.core.errors import RunError, SettingsError
+from covey.storage.files import replacing, writing
+from covey.storage.folder import CONFIG, RECORD
 from covey.studies.cells import ERROR
 from covey.studies.messages import Files
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from covey.algorithms.resolve import merge
 from covey.config.files import dump_yaml
-from covey.config.resolve import merge
 from covey.config.settings import Settings
-from covey.errors import SettingsError, missing_extra
-from covey.runs.folder import fresh_folder
-from covey.runs.metrics import read_metrics
-from covey.runs.storage import write_text, writing
+from covey.core.errors import SettingsError, missing_extra
+from covey.storage.files import write_text, writing
+from covey.storage.folder import fresh_folder
+from covey.storage.metrics import read_metrics
 from covey.studies.cells import (
     DONE,
     Cell,

@@ -17,15 +17,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from covey.config.algorithms import ALGORITHMS
-from covey.config.resolve import Resolved, check_actions
+from covey.algorithms.registry import ALGORITHMS
+from covey.algorithms.resolve import Resolved, check_actions
+from covey.api import Runner
 from covey.config.stored import in_full
 from covey.config.tasks import REGISTRY_ENV
-from covey.cores import keep_to, pin
+from covey.core.cores import keep_to, pin
+from covey.core.errors import CoveyError, SettingsError, TaskError
 from covey.envs.registry import Task
-from covey.errors import CoveyError, SettingsError, TaskError
-from covey.runner import Runner
-from covey.runs.folder import LAST_POLICY, RunFolder
+from covey.storage.folder import LAST_POLICY, RunFolder
 from covey.studies.cells import Cell
 from covey.studies.messages import Check, CountDevices, Setup, Train, Update, UserCode
 from covey.studies.transfer import Mirror, unpack

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from covey.errors import SettingsError
+from covey.core.errors import SettingsError
 from covey.policies.team import TrainedTeam
-from covey.runs.metrics import Row
+from covey.storage.metrics import Row
 
 RESERVED_NAMES = ("format_version", "return", "eval_return", "eval_win_rate", "return_so_far")
 

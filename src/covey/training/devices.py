@@ -8,9 +8,9 @@ from typing import Any
 
 import jax
 
+from covey.algorithms import replay
 from covey.config.settings import Settings
-from covey.cores import under_quota, usable_cores
-from covey.learners import replay
+from covey.core.cores import under_quota, usable_cores
 from covey.training.compile_cache import open_cache
 
 # Below this many multiply-adds for each device between two exchanges, waiting outweighs the gain.

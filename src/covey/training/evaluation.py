@@ -9,19 +9,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.encoding import action_shape, decode_mask, encode_action
+from covey.core.encoding import action_shape, decode_mask, encode_action
+from covey.core.errors import TaskError
+from covey.core.observations import decode_observation
+from covey.core.trajectories import Array
 from covey.envs.base import Env, EnvPool
 from covey.envs.batch import select, slot_keys
 from covey.envs.reading import as_trained, read_as
 from covey.envs.registry import Task, open_pool
-from covey.errors import TaskError
-from covey.observations import decode_observation
-from covey.policies.design import Design
 from covey.policies.policy import Policy
+from covey.policies.spec import PolicySpec
 from covey.policies.team import Team
 from covey.training.rollout import Collector, Cursor, PoolSteps
 from covey.training.scores import CUT, LENGTH, Evaluation, episode_seeds, score, usual_steps
-from covey.types import Array
 
 COMPILED_BATCH, PYTHON_BATCH = 256, 16
 LONGEST_ROLLOUT, BLIND_ROLLOUT = 32, 8
@@ -59,21 +59,21 @@ class Evaluator:
     def __init__(
         self,
         task: Task,
-        design: Design,
+        policy_spec: PolicySpec,
         episodes: int,
         team_reward: str,
         greedy: bool,
         steps: int | None = None,
     ) -> None:
         """`steps` is the most that are scored in an episode."""
-        task = read_as(task, as_trained(task.spec, design.spec))
+        task = read_as(task, as_trained(task.spec, policy_spec.team))
         self.task, self.episodes, self.steps = task, episodes, steps
         env = task if isinstance(task, Env) else None
         self.size = _even_share(episodes, COMPILED_BATCH if env else PYTHON_BATCH)
         # Episodes start only where rollouts do, so little of the last one should be left over.
         longest = task.spec.max_steps
         horizon = _even_share(longest + 1, LONGEST_ROLLOUT) if longest else BLIND_ROLLOUT
-        collector = Collector(design, horizon, team_reward, ("won",), greedy=greedy)
+        collector = Collector(policy_spec, horizon, team_reward, ("won",), greedy=greedy)
         self.collector, self._play = _player(collector, env)
         self._pools: dict[int, EnvPool] = {}
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from covey.config.settings import Settings
 from covey.envs.base import Env
-from covey.runs.metrics import Row
+from covey.storage.metrics import Row
 from covey.training.scores import CONTINUING_STEPS, LENGTH, RETURN, time_limit
 from covey.training.trainer import Trainer
 

@@ -13,20 +13,20 @@ import jax
 import numpy as np
 
 from covey.config.settings import Settings
+from covey.core.errors import RunError, SettingsError
+from covey.core.formats import NewerFormatError
 from covey.envs.reading import as_trained, describe_images
 from covey.envs.registry import Task, task_notices
-from covey.errors import RunError, SettingsError
-from covey.formats import NewerFormatError
 from covey.maths.schedules import learning_rate_factor
-from covey.policies.design import Design
 from covey.policies.policy import Policy
+from covey.policies.spec import PolicySpec
 from covey.policies.team import TrainedTeam
-from covey.runs import folder as files
-from covey.runs.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
-from covey.runs.curve import draw_curve
-from covey.runs.folder import RunFolder
-from covey.runs.metrics import MetricsLog, Row
-from covey.runs.policy_file import Origin, read_policy, save_policy
+from covey.storage import folder as files
+from covey.storage.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from covey.storage.curve import draw_curve
+from covey.storage.folder import RunFolder
+from covey.storage.metrics import MetricsLog, Row
+from covey.storage.policy_file import Origin, read_policy, save_policy
 from covey.training.callbacks import Callback, Progress
 from covey.training.devices import describe
 from covey.training.evaluation import Evaluator
@@ -49,12 +49,12 @@ def _next_multiple(steps: int, interval: int | None) -> int:
     return (steps // interval + 1) * interval
 
 
-def _design_so_far(folder: RunFolder | Path | None) -> Design | None:
+def _spec_so_far(folder: RunFolder | Path | None) -> PolicySpec | None:
     """How a run that is under way reads its task."""
     if isinstance(folder, RunFolder) and folder.checkpoints():
         for best in (False, True):
             with contextlib.suppress(RunError):  # the checkpoint is checked against the task anyway
-                return read_policy(folder.path, best)[0].design
+                return read_policy(folder.path, best)[0].spec
     return None
 
 
@@ -77,7 +77,7 @@ class Run:
             None if resumes or not settings.init_from else read_policy(settings.init_from)[0]
         )
         self._task = task
-        self._build(start_from, _design_so_far(folder))
+        self._build(start_from, _spec_so_far(folder))
         trainer = self.trainer
         self.team_reward = trainer.collector.team_reward
         self._evaluated: dict[int, tuple[int, Evaluation]] = {}
@@ -93,26 +93,26 @@ class Run:
             self.close()
             raise
         self.display.say(f"{settings.algo} on {settings.task}, using {describe(trainer.devices)}")
-        for line in describe_images(trainer.design.spec):
+        for line in describe_images(trainer.policy_spec.team):
             self.display.say(line)
         reads_state = settings.algorithm.central and settings.algorithm.part != "sum"
         for notice in task_notices(task, settings.task, reads_state):
             self.display.say(f"Note: {notice}", always=True)
 
-    def _build(self, start_from: Policy | None, so_far: Design | None) -> None:
+    def _build(self, start_from: Policy | None, so_far: PolicySpec | None) -> None:
         settings = self.settings
         self.trainer = Trainer(settings, self._task, start_from, so_far)
-        design, team_reward = self.trainer.design, self.trainer.collector.team_reward
-        greedy, episodes = design.greedy_by_default, settings.test_episode
+        policy_spec, team_reward = self.trainer.policy_spec, self.trainer.collector.team_reward
+        greedy, episodes = policy_spec.greedy_by_default, settings.test_episode
         self._evaluator = Evaluator(
-            self._task, design, episodes, team_reward, greedy, settings.test_steps
+            self._task, policy_spec, episodes, team_reward, greedy, settings.test_steps
         )
 
-    def read_task_as(self, stored: Design) -> None:
+    def read_task_as(self, stored: PolicySpec) -> None:
         """Make way for a stored policy that reads observations otherwise than this run does."""
-        mine = self.trainer.design
+        mine = self.trainer.policy_spec
         same_patches = mine.architecture.square_patches == stored.architecture.square_patches
-        if same_patches and as_trained(mine.spec, stored.spec) == mine.spec:
+        if same_patches and as_trained(mine.team, stored.team) == mine.team:
             return
         if self.steps:
             raise RunError("that model reads observations another way, so load it before training")

@@ -11,11 +11,11 @@ import numpy as np
 import psutil
 
 from covey.config.settings import Settings
-from covey.cores import control_groups
-from covey.errors import SettingsError
+from covey.core.cores import control_groups
+from covey.core.errors import SettingsError
+from covey.core.spec import TeamSpec
 from covey.networks.network import Architecture
-from covey.policies.design import Design, architecture
-from covey.types import TeamSpec
+from covey.policies.spec import PolicySpec, architecture
 
 CONTAINER_LIMITS = ("memory.max", "memory.limit_in_bytes")
 SIZES = (
@@ -61,12 +61,12 @@ def least_bytes(settings: Settings, spec: TeamSpec) -> int:
 
     The trainer checks again with the compiled program's own figures.
     """
-    design = Design.of(settings, spec)
-    parameters, values = _network_size(design.architecture, spec.vector_size)
+    policy_spec = PolicySpec.of(settings, spec)
+    parameters, values = _network_size(policy_spec.architecture, spec.vector_size)
     if settings.algorithm.actor_critic and isinstance(settings.algorithm.part, str):
         critic = replace(architecture(settings, settings.critic_hidden_size), memory_size=0)
         parameters += _network_size(critic, spec.vector_size)[0]
-    parameters *= design.sharing.n_sets
+    parameters *= policy_spec.sharing.n_sets
     image = math.prod(spec.image_shape or (0,))
     slot = spec.n_agents * (spec.vector_size + image + 8)  # at least a byte for each number
     rollout = settings.parallels * settings.horizon_size

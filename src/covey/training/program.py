@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
+from covey.algorithms.base import Clock, Learned, Learner
+from covey.algorithms.on_policy.actor_critic import ActorCritic
+from covey.algorithms.value.q_learning import QLearning
 from covey.config.settings import Settings
+from covey.core.trajectories import Array
 from covey.envs.base import Env
-from covey.learners.actor_critic import ActorCritic
-from covey.learners.base import Clock, Learned, Learner
-from covey.learners.q_learning import QLearning
 from covey.maths.noise import derive
 from covey.maths.shards import AXIS, Shards
-from covey.policies.design import Design
+from covey.policies.spec import PolicySpec
 from covey.training import sample
 from covey.training.rollout import Collector, Cursor, Rollout, Slot
-from covey.types import Array
 
 METRICS = (
     *("actor_loss", "critic_loss", "entropy", "explained_variance", "approx_kl", "clip_fraction"),
@@ -70,9 +70,9 @@ class State(NamedTuple):
     per_env: PerEnv
 
 
-def make_learner(settings: Settings, design: Design, shards: Shards) -> Learner:
+def make_learner(settings: Settings, policy_spec: PolicySpec, shards: Shards) -> Learner:
     kind = ActorCritic if settings.algorithm.actor_critic else QLearning
-    return kind(settings, design, shards)
+    return kind(settings, policy_spec, shards)
 
 
 def numbers_of(settings: Settings) -> Numbers:
@@ -101,8 +101,8 @@ class Program:
 
     def _learn(self, state: State, rollout: Rollout, numbers: Numbers, shards: Shards) -> State:
         (common, per_env), trajectory = state, rollout.trajectory
-        design = self.collector.design
-        learner = make_learner(self.settings.model_copy(update=numbers), design, shards)
+        policy_spec = self.collector.policy_spec
+        learner = make_learner(self.settings.model_copy(update=numbers), policy_spec, shards)
         played, faults = shards.sum(self._inspect(rollout))
         clock = Clock(common.rollouts, common.steps, common.steps + played.astype(jnp.int32))
         learned, kept, metrics = learner.learn(
@@ -136,17 +136,17 @@ class Program:
 
     def _inspect(self, rollout: Rollout) -> tuple[Array, Faults]:
         """The number of steps played, and what the environments got wrong."""
-        trajectory, design = rollout.trajectory, self.collector.design
+        trajectory, policy_spec = rollout.trajectory, self.collector.policy_spec
         observation = trajectory.views.observation
 
         def not_finite(tree: Any) -> Array:
             floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
             return sum(((~jnp.isfinite(x.sum())).astype("f4") for x in floats), jnp.float32(0))
 
-        stuck = jnp.zeros(design.spec.n_agents, jnp.float32)
-        if observation.action_mask is not None and design.masks:
-            open_parts = (observation.action_mask[:-1] & design.spec.action_slots).any(-1)
-            can_act = open_parts.all(-1) if design.action_shape else open_parts
+        stuck = jnp.zeros(policy_spec.team.n_agents, jnp.float32)
+        if observation.action_mask is not None and policy_spec.masks:
+            open_parts = (observation.action_mask[:-1] & policy_spec.team.action_slots).any(-1)
+            can_act = open_parts.all(-1) if policy_spec.action_shape else open_parts
             stuck = (trajectory.acted & ~can_act).sum((0, 1), dtype=jnp.float32)
         faults = Faults(not_finite(trajectory.rewards), not_finite(observation), stuck, 0.0)
         return trajectory.played[..., 0].sum(dtype=jnp.float32), faults

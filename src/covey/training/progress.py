@@ -8,8 +8,8 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from covey.runs.metrics import Row
-from covey.terminal import readable, shows_bars
+from covey.core.terminal import readable, shows_bars
+from covey.storage.metrics import Row
 
 TICK_SECONDS, FIRST_LINE_SECONDS, SECONDS_BETWEEN_LINES = 0.25, 3.0, 30.0
 

@@ -10,19 +10,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from covey.core.trajectories import Array, Observation, Outcome, TimeStep, Trajectory
 from covey.envs.base import Env, EnvPool
 from covey.envs.batch import advance, as_keys, select
 from covey.maths.noise import as_uniform, words
-from covey.policies.design import Design
 from covey.policies.policy import Choice, Policy
-from covey.types import Array, Observation, Outcome, Trajectory, View
+from covey.policies.spec import PolicySpec
 
 
 class Cursor(NamedTuple):
     """Where each environment stands. Every array's first axis is the environment."""
 
     env: Any
-    view: View
+    view: TimeStep
     memory: Array
     episode: Array
     """The episode so far: its return, its length, and each info key's latest value or NaN."""
@@ -37,7 +37,7 @@ class Draws(NamedTuple):
 
 
 class Slot(NamedTuple):
-    view: View
+    view: TimeStep
     actions: Array
     messages: Array | None
     log_probs: Array
@@ -62,7 +62,7 @@ def zeros(shapes: Any) -> Any:
 
 @dataclass(frozen=True)
 class Collector:
-    design: Design
+    policy_spec: PolicySpec
     horizon: int
     team_reward: str
     info_keys: tuple[str, ...]
@@ -71,18 +71,24 @@ class Collector:
 
     def start(self, seed: Sequence[int], states: Any, observation: Observation) -> Cursor:
         """Environments whose first slot will start an episode. Arguments give only shapes."""
-        size, design = len(observation.vector), self.design
+        size, policy_spec = len(observation.vector), self.policy_spec
         return Cursor(
             env=zeros(states),
-            view=design.blank_view(zeros(observation)),
-            memory=np.zeros((size, design.spec.n_agents, design.architecture.memory_size), "f4"),
+            view=policy_spec.blank_view(zeros(observation)),
+            memory=np.zeros(
+                (size, policy_spec.team.n_agents, policy_spec.architecture.memory_size), "f4"
+            ),
             episode=np.zeros((size, 2 + len(self.info_keys)), np.float32),
             key=np.random.default_rng(seed).integers(2**32, size=(size, 2), dtype=np.uint32),
         )
 
     def draw(self, cursor: Cursor) -> tuple[Cursor, Draws]:
         """A whole rollout's random numbers, each environment's from its own key."""
-        design, agents, size = self.design, self.design.spec.n_agents, len(cursor.key)
+        policy_spec, agents, size = (
+            self.policy_spec,
+            self.policy_spec.team.n_agents,
+            len(cursor.key),
+        )
         used, slots = 2, self.horizon  # the first two words are the next key
 
         def take(*shape: int) -> Array:
@@ -91,12 +97,12 @@ class Collector:
             drawn, used = words(cursor.key, count, used), used + count
             return jnp.moveaxis(drawn.reshape(slots, *shape, size), -1, 1)
 
-        noise = as_uniform(take(agents, *design.action_shape))
+        noise = as_uniform(take(agents, *policy_spec.action_shape))
         draws = Draws(
             env_keys=take(2),
-            signal=(take() % max(design.signal_size, 1)).astype(jnp.int32),
-            noise=jax.scipy.special.ndtri(noise) if design.continuous else noise,
-            message_noise=as_uniform(take(agents, design.message_bits)),
+            signal=(take() % max(policy_spec.signal_size, 1)).astype(jnp.int32),
+            noise=jax.scipy.special.ndtri(noise) if policy_spec.continuous else noise,
+            message_noise=as_uniform(take(agents, policy_spec.message_bits)),
         )
         return cursor._replace(key=words(cursor.key, 2).T), draws
 
@@ -116,7 +122,7 @@ class Collector:
             signal=None if old.signal is None else draws.signal,
         )
         if old.last_actions is not None:
-            none, alive = self.design.no_actions(1, 1), old.observation.alive
+            none, alive = self.policy_spec.no_actions(1, 1), old.observation.alive
             actions = choice.actions if alive is None else select(~alive, none, choice.actions)
             view = view._replace(last_actions=select(old.ended, none, actions))
         if old.last_messages is not None and choice.messages is not None:
@@ -135,7 +141,7 @@ class Collector:
         slot = Slot(old, choice.actions, choice.messages, choice.log_probs, rewards, episode)
         return cursor._replace(view=view, memory=choice.memory, episode=episode), slot
 
-    def finish(self, policy: Policy, memory: Array, slots: Slot, last: View) -> Rollout:
+    def finish(self, policy: Policy, memory: Array, slots: Slot, last: TimeStep) -> Rollout:
         views = jax.tree.map(lambda all_, x: jnp.concatenate([all_, x[None]]), slots.view, last)
         trajectory = Trajectory(policy.with_own_fingerprint(views), *slots[1:-1], memory)
         return Rollout(trajectory, slots.episode)

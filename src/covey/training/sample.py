@@ -12,14 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from covey.algorithms.base import Learned
 from covey.config.settings import Settings
-from covey.learners.base import Learned
+from covey.core.trajectories import Array, Trajectory
 from covey.maths.noise import words
 from covey.maths.scaling import Scaling
 from covey.maths.shards import Shards
 from covey.networks.sharing import Sharing
-from covey.policies.design import Design
-from covey.types import Array, Trajectory
+from covey.policies.spec import PolicySpec
 
 FEWEST_ROWS, MOST_ROWS, MOST_NUMBERS = 256, 2048, 2**19
 ROWS_FROM_A_ROLLOUT = 64
@@ -36,10 +36,10 @@ class Sample(NamedTuple):
     """[..., agent, pixel, channel]"""
 
 
-def empty_sample(settings: Settings, design: Design, learned: Learned) -> Sample | None:
-    if not design.scaled_inputs:
+def empty_sample(settings: Settings, policy_spec: PolicySpec, learned: Learned) -> Sample | None:
+    if not policy_spec.scaled_inputs:
         return None
-    spec, envs = design.spec, settings.parallels
+    spec, envs = policy_spec.team, settings.parallels
     channels = spec.image_shape[2] if spec.image_shape else 0
     state_size = 0 if learned.state_scaling is None else spec.state_size
     width = spec.n_agents * (spec.vector_size + PIXELS * channels) + state_size
@@ -117,7 +117,7 @@ def with_fitted_scaling(
         return by_depth.reshape(np.prod(array.shape[:3]), *array.shape[3:])[: 2 * MOST_ROWS]
 
     acted, vector, state, pixels = jax.tree.map(rows, sample)
-    policy, sharing = learned.policy, learned.policy.design.sharing
+    policy, sharing = learned.policy, learned.policy.spec.sharing
     if of_policy and policy.scaling is not None:
         policy = replace(policy, scaling=_refit(policy.scaling, vector, acted, sharing))
     if of_policy and policy.image_scaling is not None:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from covey.errors import TaskError
+from covey.core.errors import TaskError
+from covey.core.spec import TeamSpec
+from covey.core.terminal import readable
 from covey.maths.intervals import mean_band
-from covey.terminal import readable
-from covey.types import TeamSpec
 
 CONTINUING_STEPS = 1_000
 """The steps scored in a task that does not end."""

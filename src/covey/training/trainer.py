@@ -11,17 +11,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from covey.config.resolve import check_actions
+from covey.algorithms.resolve import check_actions
 from covey.config.settings import Settings
+from covey.core.errors import RunError
+from covey.core.garbage import collector_paused
+from covey.core.trajectories import Trajectory
 from covey.envs.adapters.compiled import check_compiled
 from covey.envs.base import Env
 from covey.envs.reading import as_configured, as_trained, read_as
 from covey.envs.registry import Task
-from covey.errors import RunError
-from covey.garbage import collector_paused
 from covey.maths.shards import Shards
-from covey.policies.design import Design
 from covey.policies.policy import Policy
+from covey.policies.spec import PolicySpec
 from covey.training import memory, sample
 from covey.training.devices import choose_devices, compile_for, start_jax
 from covey.training.program import (
@@ -35,7 +36,6 @@ from covey.training.program import (
     numbers_of,
 )
 from covey.training.rollout import Collector, Cursor, PoolSteps, zeros
-from covey.types import Trajectory
 
 # Separate random streams from one seed.
 NETWORKS, ENVIRONMENTS, POOL, EVALUATION, TEST = range(1, 6)
@@ -68,24 +68,26 @@ class Trainer:
         settings: Settings,
         task: Task,
         start_from: Policy | None = None,
-        so_far: Design | None = None,
+        so_far: PolicySpec | None = None,
     ) -> None:
         """A resumed run gives its design `so_far`, to read the task as it did."""
         start_jax()
         check_actions(settings, task.spec)
-        earlier = so_far or (start_from.design if start_from else None)
+        earlier = so_far or (start_from.spec if start_from else None)
         spec = (
-            as_trained(task.spec, earlier.spec) if earlier else as_configured(task.spec, settings)
+            as_trained(task.spec, earlier.team) if earlier else as_configured(task.spec, settings)
         )
-        if so_far and not so_far.spec.state_size:
+        if so_far and not so_far.team.state_size:
             spec = replace(spec, state_size=0)
         task = read_as(task, spec)
         memory.require_memory(settings, jax.local_devices(), memory.least_bytes(settings, spec))
         self.settings, self.task = settings, task
-        self.design = Design.of(settings, spec, not earlier or earlier.architecture.square_patches)
+        self.policy_spec = PolicySpec.of(
+            settings, spec, not earlier or earlier.architecture.square_patches
+        )
         self._pool: PoolSteps | None = None
         self.collector = Collector(
-            self.design,
+            self.policy_spec,
             settings.horizon_size,
             settings.team_reward or task.spec.team_reward,
             tuple(dict.fromkeys(("won", *settings.log_info))),
@@ -101,7 +103,7 @@ class Trainer:
         self.devices = choose_devices(settings, work if compiled else work // SPREADING_COST)
         self.program = Program(settings, compiled, self.collector, self.devices)
         slots = settings.parallels * (settings.horizon_size + 1)
-        self._require(slots * memory.size_in_bytes(self.design.blank_observation()))
+        self._require(slots * memory.size_in_bytes(self.policy_spec.blank_observation()))
         try:
             self._start(common)
         except BaseException:
@@ -114,13 +116,13 @@ class Trainer:
     def _first_common(self, start_from: Policy | None) -> Common:
         settings = self.settings
         rng = np.random.default_rng([settings.seed, NETWORKS])
-        self._learner = make_learner(settings, self.design, Shards())
-        policy = Policy.create(self.design, rng)
+        self._learner = make_learner(settings, self.policy_spec, Shards())
+        policy = Policy.create(self.policy_spec, rng)
         if start_from is not None:
             policy = _adopt(policy, start_from)
         if settings.algorithm.values_actions:
             policy = replace(policy, epsilon=np.float32(settings.start_greedy))
-        none, agents = np.float32(0), self.design.spec.n_agents
+        none, agents = np.float32(0), self.policy_spec.team.n_agents
         learned = self._learner.initialise(policy, rng)
         return Common(
             learned=learned,
@@ -144,7 +146,7 @@ class Trainer:
         trajectory = self._trajectory_shapes(cursor)
         kept = self._learner.local_shapes(common.learned, trajectory)
         episodes = np.zeros((settings.parallels, 2, cursor.episode.shape[1]), np.float32)
-        observed = sample.empty_sample(settings, self.design, common.learned)
+        observed = sample.empty_sample(settings, self.policy_spec, common.learned)
         state = State(common, PerEnv(cursor, kept, observed, episodes))
         # Saving a checkpoint holds a second copy of the state.
         needed = 2 * memory.size_in_bytes(state)
@@ -172,9 +174,9 @@ class Trainer:
         def over(slots: int, tree: Any) -> Any:
             return jax.tree.map(lambda x: jax.ShapeDtypeStruct((slots, *x.shape), x.dtype), tree)
 
-        bits = self.design.message_bits
+        bits = self.policy_spec.message_bits
         moves = (
-            self.design.no_actions(size, agents),
+            self.policy_spec.no_actions(size, agents),
             np.zeros((size, agents, bits), np.int32) if bits else None,
             np.zeros((size, agents), np.float32),
             np.zeros((size, agents if self.settings.individual_rewards else 1), np.float32),
@@ -256,7 +258,7 @@ class Trainer:
         where = f"in the rollout that ended at step {steps:,}"
         task = self.settings.task
         if faults.stuck.any():
-            agent = self.design.spec.names[faults.stuck.argmax()]
+            agent = self.policy_spec.team.names[faults.stuck.argmax()]
             raise RunError(f"{task}: {agent} was alive but had no legal action {where}")
         for count, what in ((faults.rewards, "reward"), (faults.observations, "observation")):
             if count:
@@ -302,11 +304,11 @@ def _adopt(fresh: Policy, source: Policy) -> Policy:
     if _shapes(mine) != _shapes(theirs):
         differences = [
             name
-            for name, value in vars(fresh.design).items()
-            if name in vars(source.design) and getattr(source.design, name) != value
+            for name, value in vars(fresh.spec).items()
+            if name in vars(source.spec) and getattr(source.spec, name) != value
         ]
         raise RunError(
             "the stored policy does not fit this run's networks; they differ in "
-            + ", ".join(differences).replace("spec", "the task's spaces")
+            + ", ".join(differences).replace("team", "the task's spaces")
         )
     return replace(fresh, weights=theirs[0], scaling=theirs[1], image_scaling=theirs[2])

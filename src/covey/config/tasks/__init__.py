@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from covey.config.validation import Model
-from covey.errors import SettingsError, unknown
+from covey.core.errors import SettingsError, unknown
 
 BUILT_IN_FAMILIES = ("mpe", "lbf", "rware", "smax", "games")
 OUTSIDE_FAMILIES = ("pettingzoo", "gymnasium", "jaxmarl", "python")

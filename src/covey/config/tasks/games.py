@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from covey.config.validation import Count, Model, Number, validate
-from covey.errors import unknown
+from covey.core.errors import unknown
 
 MOST_PAYOFFS = 100_000
 MOST_AGENTS = 16

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from covey.config.validation import Count, Model, Number, validate
-from covey.errors import SettingsError, unknown
+from covey.core.errors import SettingsError, unknown
 
 EXAMPLES = (
     "Foraging-8x8-2p-2f-v3",

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from covey.config.validation import Count, Model, Number, validate
-from covey.errors import SettingsError, unknown
+from covey.core.errors import SettingsError, unknown
 
 MOST_AGENTS = 100
 MOST_CYCLES = 1_000_000

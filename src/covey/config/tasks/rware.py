@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from covey.config.validation import Count, Model, validate
-from covey.errors import SettingsError, unknown
+from covey.core.errors import SettingsError, unknown
 
 EXAMPLES = (
     "rware-tiny-2ag-v2",

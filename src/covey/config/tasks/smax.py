@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from covey.config.validation import Count, Model, Number, validate
-from covey.errors import SettingsError, unknown
+from covey.core.errors import SettingsError, unknown
 
 EXAMPLES = (
     "3m",

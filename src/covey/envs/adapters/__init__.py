@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from covey.config.settings import ENV_TIMEOUT
+from covey.core.errors import SettingsError
 from covey.envs.adapters.raw import RawMultiAgentEnv
 from covey.envs.base import Env, PythonTask
-from covey.errors import SettingsError
 
 __all__ = ["JOINED_INSTEAD", "RawMultiAgentEnv", "adapt"]
 

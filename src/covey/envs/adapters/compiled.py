@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.encoding import action_shape
+from covey.core.encoding import action_shape
+from covey.core.errors import TaskError, unknown
+from covey.core.spec import TeamSpec
+from covey.core.trajectories import Array, Observation, Outcome
 from covey.envs.base import Env
-from covey.errors import TaskError, unknown
-from covey.types import Array, Observation, Outcome, TeamSpec
 
 _KINDS: dict[str, Any] = {"booleans": jnp.bool_, "floats": jnp.floating}
 

@@ -19,10 +19,10 @@ from typing import Any
 
 import numpy as np
 
-from covey.cores import core_numbers, pin
+from covey.core.cores import core_numbers, pin
+from covey.core.errors import CoveyError, TaskError
 from covey.envs.adapters.guard import hang_message
 from covey.envs.adapters.recipe import Recipe
-from covey.errors import CoveyError, TaskError
 
 POLL_SECONDS = 0.25
 GRACE_SECONDS = 1.0

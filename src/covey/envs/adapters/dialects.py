@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from covey.core.errors import TaskError
 from covey.envs.adapters.raw import RawMultiAgentEnv
 from covey.envs.adapters.sources import refuses
-from covey.errors import TaskError
 
 
 def descends_from(value: Any, class_name: str, package: str = "") -> bool:

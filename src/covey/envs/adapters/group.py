@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from covey.encoding import decode_action
+from covey.core.encoding import decode_action
+from covey.core.errors import TaskError
+from covey.core.spaces import Discrete
 from covey.envs.adapters.dialects import Dialect, speak
 from covey.envs.adapters.guard import EXTRA_BUILD_SECONDS, Guard
 from covey.envs.adapters.recipe import NOT_FLAGGED, STILL_LISTED, Recipe
 from covey.envs.adapters.rows import RowWriter, fields
-from covey.errors import TaskError
-from covey.spaces import Discrete
 
 _numpy: Any = np.random  # its stubs lack the two functions used here
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from covey.errors import CoveyError, SettingsError, TaskError
+from covey.core.errors import CoveyError, SettingsError, TaskError
 
 EXTRA_BUILD_SECONDS = 30.0
 """Building an environment may import and load far more than a step does."""

@@ -11,16 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.encoding import decode_action, encode_mask, storable_key
+from covey.core.encoding import decode_action, encode_mask, storable_key
+from covey.core.errors import TaskError, unknown
+from covey.core.observations import encode_observation
+from covey.core.spaces import Box, Composite, Discrete, MultiDiscrete, Space, compact_bound
+from covey.core.spec import AgentSpec, TeamSpec
+from covey.core.trajectories import Array, Observation, Outcome
 from covey.envs.adapters.compiled import blank_actions
 from covey.envs.adapters.dialects import descends_from
 from covey.envs.adapters.sources import option_names
 from covey.envs.adapters.survey import MAX_STATE_SIZE
 from covey.envs.base import Env
-from covey.errors import TaskError, unknown
-from covey.observations import encode_observation
-from covey.spaces import Box, Composite, Discrete, MultiDiscrete, Space, compact_bound
-from covey.types import AgentSpec, Array, Observation, Outcome, TeamSpec
 
 _STEP_COUNTERS = ("step", "time", "t", "steps", "step_count", "timestep")
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from covey.core.errors import TaskError
+from covey.core.trajectories import Observation, Outcome
 from covey.envs.adapters.probing import faults
 from covey.envs.adapters.recipe import UNCLEAR_ENDS, Recipe
 from covey.envs.base import EnvPool
-from covey.errors import TaskError
-from covey.types import Observation, Outcome
 
 
 @cache

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from covey.spaces import NO_BOUND, Box
-from covey.types import Observation, Outcome, TeamSpec
+from covey.core.spaces import NO_BOUND, Box
+from covey.core.spec import TeamSpec
+from covey.core.trajectories import Observation, Outcome
 
 
 def random_actions(

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from covey.encoding import action_shape
+from covey.core.encoding import action_shape
+from covey.core.spec import TeamSpec
 from covey.envs.adapters.sources import Builder
-from covey.types import TeamSpec
 
 STILL_LISTED, NOT_FLAGGED = range(2)
 UNCLEAR_ENDS = (

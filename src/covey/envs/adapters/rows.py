@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from covey.encoding import MASK_KEY, encode_mask
+from covey.core.encoding import MASK_KEY, encode_mask
+from covey.core.errors import TaskError
+from covey.core.observations import direct_view, encode_observation
+from covey.core.spaces import Composite, Discrete
 from covey.envs.adapters.dialects import Dialect
 from covey.envs.adapters.recipe import Recipe
-from covey.errors import TaskError
-from covey.observations import direct_view, encode_observation
-from covey.spaces import Composite, Discrete
 
 BROKEN_STATE = "has a state() that fails"
 

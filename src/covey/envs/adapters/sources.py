@@ -18,8 +18,8 @@ from typing import Any
 
 from covey.config.files import parse_value
 from covey.config.tasks import OUTSIDE_FAMILIES
+from covey.core.errors import SettingsError, unknown
 from covey.envs.adapters.guard import Guard
-from covey.errors import SettingsError, unknown
 
 _CONFIG_NAMES = {"config", "configs", "env_config", "cfg", "args"}
 _REGISTRY_ID = re.compile(r"^(?!.*\.py$)([\w.-]+/[\w.-]+|[\w.-]+-v\d+)$")

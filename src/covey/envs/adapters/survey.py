@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from covey.encoding import MASK_KEY, storable_key, undeclared_parts
+from covey.core.encoding import MASK_KEY, storable_key, undeclared_parts
+from covey.core.errors import TaskError
+from covey.core.observations import with_origins
+from covey.core.spaces import Composite, Space, from_gymnasium, leaves
+from covey.core.spec import AgentSpec, TeamSpec
 from covey.envs.adapters import JOINED_INSTEAD
 from covey.envs.adapters.dialects import Dialect, Gymnasium, XuanCe, speak
 from covey.envs.adapters.group import GlobalGenerators, callers_generators_kept
 from covey.envs.adapters.recipe import Recipe
 from covey.envs.adapters.rows import BROKEN_STATE, broken_state, flat_state
 from covey.envs.adapters.sources import Builder
-from covey.errors import TaskError
-from covey.observations import with_origins
-from covey.spaces import Composite, Space, from_gymnasium, leaves
-from covey.types import AgentSpec, TeamSpec
 
 MAX_STATE_SIZE = 8192
 STARTS_SEEN = 6

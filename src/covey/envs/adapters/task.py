@@ -12,7 +12,11 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from covey.cores import usable_cores
+from covey.core.cores import usable_cores
+from covey.core.errors import SettingsError, TaskError
+from covey.core.observations import decode_observation, with_near_origins
+from covey.core.spec import AgentSpec
+from covey.core.trajectories import Observation
 from covey.envs.adapters.crew import Crew, RemoteGroups, can_start_workers
 from covey.envs.adapters.group import Group
 from covey.envs.adapters.pool import PythonPool
@@ -20,9 +24,6 @@ from covey.envs.adapters.probing import random_actions
 from covey.envs.adapters.recipe import Recipe
 from covey.envs.adapters.survey import PLAIN_PACKAGES
 from covey.envs.base import EnvPool, PythonTask
-from covey.errors import SettingsError, TaskError
-from covey.observations import decode_observation, with_near_origins
-from covey.types import AgentSpec, Observation
 
 LEAST_TRIAL_STEPS, TRIAL_STEPS = 10, 200
 TRIAL_SECONDS = 2.0

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from covey.core.errors import CoveyError, TaskError
 from covey.envs.adapters.group import Group
 from covey.envs.adapters.guard import Guard
-from covey.errors import CoveyError, TaskError
 
 
 def _die_with(parent: int, lifeline: int) -> None:

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from covey.core.spaces import Box, Discrete
+from covey.core.spec import AgentSpec, TeamSpec
+from covey.core.trajectories import Array, Outcome
 from covey.envs.base import Env
 from covey.envs.games.picture import draw_table, shown_actions
 from covey.maths.noise import uniform
-from covey.spaces import Box, Discrete
-from covey.types import AgentSpec, Array, Outcome, TeamSpec
 
 NOTHING = -1
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from covey.core.trajectories import Array, Observation
 from covey.envs.games.game import Game, Play
 from covey.maths.noise import uniform
-from covey.types import Array, Observation
 
 
 def _one_hot(index: Array, size: int) -> Array:

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from covey.config.tasks.mpe import ParticleOptions, ReferenceOptions
+from covey.core.trajectories import Array, Outcome
 from covey.envs.mpe.picture import GREY, LANDMARK_COLOURS, Scene
 from covey.envs.mpe.world import MOVES, ParticleEnv, World, join, move, offsets, squared_length
-from covey.types import Array, Outcome
 
 
 class SpeechEnv(ParticleEnv):

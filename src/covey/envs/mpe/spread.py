@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from covey.config.tasks.mpe import SpreadOptions
+from covey.core.trajectories import Array, Outcome
 from covey.envs.mpe.picture import AGENT_COLOURS, INK, Scene
 from covey.envs.mpe.world import MOVES, ParticleEnv, World, join, move, offsets, squared_length
-from covey.types import Array, Outcome
 
 AGENT_RADIUS = 0.15
 COVERING_DISTANCE = 0.1

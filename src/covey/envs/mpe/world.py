@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from covey.config.tasks.mpe import ParticleOptions
+from covey.core.spaces import Box, Discrete
+from covey.core.spec import AgentSpec, TeamSpec
+from covey.core.trajectories import Array, Observation, Outcome
 from covey.envs.batch import BatchEnv, environments_first, environments_last
 from covey.maths.noise import uniform
-from covey.spaces import Box, Discrete
-from covey.types import AgentSpec, Array, Observation, Outcome, TeamSpec
 
 TIME_STEP = 0.1
 DAMPING = 0.25

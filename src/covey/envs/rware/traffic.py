@@ -5,8 +5,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import lax
 
+from covey.core.trajectories import Array
 from covey.envs.grid import any_of, fold, indices
-from covey.types import Array
 
 
 def who_moves(cells: Array, wanted: Array) -> Array:

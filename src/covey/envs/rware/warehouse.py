@@ -10,12 +10,13 @@ import numpy as np
 from jax import lax
 
 from covey.config.tasks.rware import GOAL, SHELF, WarehouseOptions
+from covey.core.spaces import Box, Discrete, MultiDiscrete
+from covey.core.spec import AgentSpec, TeamSpec
+from covey.core.trajectories import Array, Outcome
 from covey.envs import grid
 from covey.envs.grid import any_of, indices, look_up, total
 from covey.envs.rware.traffic import who_moves
 from covey.maths.noise import uniform
-from covey.spaces import Box, Discrete, MultiDiscrete
-from covey.types import AgentSpec, Array, Outcome, TeamSpec
 
 NOOP, FORWARD, TURN_LEFT, TURN_RIGHT, TOGGLE_LOAD = range(5)
 HEADINGS = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])  # up, down, left, right

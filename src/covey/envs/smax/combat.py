@@ -6,6 +6,7 @@ Rows added as padding have no health, so they take no part.
 import jax
 import jax.numpy as jnp
 
+from covey.core.trajectories import Array
 from covey.envs.smax.loops import pad_to_groups, stored, total_over_rows
 from covey.envs.smax.units import (
     MAP_SIZE,
@@ -17,7 +18,6 @@ from covey.envs.smax.units import (
     UnitType,
     heading,
 )
-from covey.types import Array
 
 START_SPREAD = 2.0
 _NOTHING = -1000.0  # as a radius, a reach or an index, it touches and matches nothing

@@ -4,9 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from covey.config.tasks.smax import Options
+from covey.core.trajectories import Array
 from covey.envs.smax.loops import total
 from covey.envs.smax.units import EAST, FIRST_ATTACK, NORTH, SOUTH, WEST, Battle, Roster
-from covey.types import Array
 
 
 def choose_actions(roster: Roster, options: Options, battle: Battle, chance: Array) -> Array:

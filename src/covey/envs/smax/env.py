@@ -5,12 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from covey.config.tasks.smax import Options
+from covey.core.spaces import Box, Discrete
+from covey.core.spec import AgentSpec, TeamSpec
+from covey.core.trajectories import Array, Observation, Outcome
 from covey.envs.batch import BatchEnv
 from covey.envs.smax import combat, enemy, observations
 from covey.envs.smax.units import FIRST_ATTACK, STOP, Battle, Roster
 from covey.maths.noise import uniform
-from covey.spaces import Box, Discrete
-from covey.types import AgentSpec, Array, Observation, Outcome, TeamSpec
 
 
 class Smax(BatchEnv):

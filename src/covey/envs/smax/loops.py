@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from covey.types import Array
+from covey.core.trajectories import Array
 
 _LONGEST_UNROLLED_SUM = 10
 

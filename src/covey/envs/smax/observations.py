@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from covey.config.tasks.smax import Options
+from covey.core.trajectories import Array, Observation
 from covey.envs.smax.loops import stored
 from covey.envs.smax.units import FIRST_ATTACK, MAP_SIZE, STOP, UNIT_TYPES, Battle, Roster, heading
-from covey.types import Array, Observation
 
 OTHER_FEATURES = 7 + len(UNIT_TYPES)
 OWN_FEATURES = 4 + len(UNIT_TYPES)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey.types import Array
+from covey.core.trajectories import Array
 
 MAP_SIZE = 32.0
 TICK = 1 / 16

@@ -1,0 +1,165 @@
+"""A replay buffer on the device: a ring of slots for each environment, read in sequences."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from covey.config.settings import Settings
+from covey.core.trajectories import Array, TimeStep, Trajectory
+from covey.maths.noise import words
+from covey.maths.shards import Shards
+
+DEFAULT_SLOTS, DEFAULT_BYTES = 100_000, 2**29
+
+
+class Buffer(NamedTuple):
+    """[env, slot, ...] arrays, in which each observation stands once."""
+
+    views: TimeStep
+    moves: tuple[Array, Array, Array]
+    """Actions, log-probabilities and rewards."""
+    starts: tuple[Array, Array]
+    """[env, rollout, ...]: the policy's memory and the step count when each rollout began."""
+    skipped: Array
+    """[env], all equal: the run's rollouts that came before this ring's first."""
+
+    @property
+    def capacity(self) -> int:
+        """In rollouts."""
+        return int(self.starts[1].shape[1])
+
+
+def blocks(settings: Settings) -> int:
+    """Batches draw evenly from this many blocks of environments, on any number of devices."""
+    return math.gcd(settings.parallels, settings.batch_size)
+
+
+@dataclass(frozen=True)
+class Replay:
+    settings: Settings
+    shards: Shards
+
+    def _capacity(self, trajectory: Trajectory) -> int:
+        """In rollouts: what the settings allow, but no more than the run can fill."""
+        settings = self.settings
+        rollout = settings.parallels * settings.horizon_size
+        if settings.buffer_size is None:
+            leaves = jax.tree.leaves((trajectory.views, _moves(trajectory)))
+            slot_bytes = sum(math.prod(x.shape[2:]) * np.dtype(x.dtype).itemsize for x in leaves)
+            slots = min(DEFAULT_SLOTS, DEFAULT_BYTES // slot_bytes)
+            allowed = max(slots // rollout, 2 * settings.fewest_rollouts_kept)
+        else:
+            allowed = settings.buffer_size // rollout
+        fillable = 2 * settings.running_steps // rollout + 3  # a step takes at most two slots
+        return min(allowed, max(fillable, settings.fewest_rollouts_kept))
+
+    @property
+    def length(self) -> int:
+        assert self.settings.sequence_length is not None
+        return self.settings.sequence_length
+
+    def shapes(self, trajectory: Trajectory) -> Buffer:
+        def ring(tree: Any, slots: int) -> Any:
+            def shape(leaf: Array) -> Any:
+                return jax.ShapeDtypeStruct((leaf.shape[1], slots, *leaf.shape[2:]), leaf.dtype)
+
+            return jax.tree.map(shape, tree)
+
+        capacity = self._capacity(trajectory)
+        slots, memory = capacity * self.settings.horizon_size, trajectory.memory
+        starts = (
+            jax.ShapeDtypeStruct((1, *memory.shape), memory.dtype),
+            jax.ShapeDtypeStruct((1, memory.shape[0]), np.int32),
+        )
+        # One spare view, so that the last rollout of the ring has its closing observation.
+        return Buffer(
+            ring(trajectory.views, slots + 1),
+            ring(_moves(trajectory), slots),
+            ring(starts, capacity),
+            jax.ShapeDtypeStruct(memory.shape[:1], np.int32),
+        )
+
+    def resized(self, buffer: Buffer, shapes: Buffer, rollouts: int) -> Buffer:
+        """The newest of a NumPy buffer's rollouts, oldest first, in a ring of other `shapes`."""
+        if buffer.capacity == shapes.capacity:
+            return buffer
+        horizon, added = self.settings.horizon_size, rollouts - int(buffer.skipped[0])
+        kept = min(added, shapes.capacity - 1, buffer.capacity - (added > buffer.capacity))
+        places = np.arange(added - kept, added) % buffer.capacity
+        slots = (horizon * places[:, None] + np.arange(horizon)).ravel()
+
+        def moved(rings: Any, new_shapes: Any, at: np.ndarray) -> Any:
+            def move(ring: np.ndarray, shape: Any) -> np.ndarray:
+                new = np.zeros(shape.shape, shape.dtype)
+                new[:, : len(at)] = ring[:, at]
+                return new
+
+            return jax.tree.map(move, rings, new_shapes)
+
+        return Buffer(
+            moved(buffer.views, shapes.views, np.append(slots, slots[-1:] + 1)),
+            moved(buffer.moves, shapes.moves, slots),
+            moved(buffer.starts, shapes.starts, places),
+            np.full_like(buffer.skipped, rollouts - kept),
+        )
+
+    def add(self, buffer: Buffer, trajectory: Trajectory, rollouts: Array, steps: Array) -> Buffer:
+        """Store the rollout that follows `rollouts` others and began after `steps` steps."""
+
+        def write(rings: Any, values: Any, at: Array) -> Any:
+            return jax.tree.map(
+                lambda ring, new: jax.lax.dynamic_update_slice_in_dim(
+                    ring, jnp.swapaxes(new, 0, 1), at, axis=1
+                ),
+                rings,
+                values,
+            )
+
+        place = (rollouts - buffer.skipped[0]) % buffer.capacity
+        slot = place * self.settings.horizon_size
+        starts = (trajectory.memory[None], jnp.full((1, len(trajectory.memory)), steps))
+        return Buffer(
+            write(buffer.views, trajectory.views, slot),
+            write(buffer.moves, _moves(trajectory), slot),
+            write(buffer.starts, starts, place),
+            buffer.skipped,
+        )
+
+    def ready(self, buffer: Buffer, rollouts: Array) -> Array:
+        return rollouts - buffer.skipped[0] >= -(-self.length // self.settings.horizon_size)
+
+    def sample(self, buffer: Buffer, key: Array, rollouts: Array) -> tuple[Trajectory, Array]:
+        """A batch from a buffer that was given `rollouts` rollouts, and when each was played."""
+        settings, horizon = self.settings, self.settings.horizon_size
+        capacity, rollouts = buffer.capacity, rollouts - buffer.skipped[0]
+        count, slots = blocks(settings), capacity * horizon
+        # The newest closing observation overwrites the oldest rollout's first, so that one is out.
+        usable = jnp.minimum(rollouts, capacity - 1)
+        oldest = (rollouts - usable) % capacity * horizon
+        # Memory is stored once a rollout, so recurrent sequences start where rollouts do.
+        stride = horizon if settings.use_rnn else 1
+        choices = (usable * horizon - self.length) // stride + 1
+        bits = self.shards.own(words(key, 2 * settings.batch_size).reshape(count, -1, 2))
+        draws, block = (bits >> 1).astype(jnp.int32), settings.parallels // count
+        envs = (draws[..., 0] % block + block * np.arange(len(draws))[:, None]).ravel()
+        first = oldest + draws[..., 1].ravel() % choices * stride
+        times = (first + np.arange(self.length + 1)[:, None]) % slots
+        # Until the next rollout wraps around, the newest observation is in the spare view.
+        newest = (rollouts % capacity == 0) & (times == 0)
+        view_times = jnp.where(newest, slots, times)
+
+        def read(rings: Any, at: Array) -> Any:
+            return jax.tree.map(lambda x: x.at[envs, at].get(mode="promise_in_bounds"), rings)
+
+        actions, log_probs, rewards = read(buffer.moves, times[:-1])
+        memory, played_at = read(buffer.starts, times[0] // horizon)
+        views = read(buffer.views, view_times)
+        return Trajectory(views, actions, None, log_probs, rewards, memory), played_at
+
+
+def _moves(trajectory: Trajectory) -> tuple[Array, Array, Array]:
+    return trajectory.actions, trajectory.log_probs, trajectory.rewards

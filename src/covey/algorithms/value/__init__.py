@@ -1,0 +1,1 @@
+"""Q-learning, its mixers and the remedies for stale replay."""

@@ -1,0 +1,1 @@
+"""Other libraries' workflows, translated at the edge."""

@@ -1,0 +1,1 @@
+"""What every other part builds on: errors, spaces, the team's spec and trajectories."""

@@ -1,0 +1,1 @@
+"""Load, evaluate, film and export what was trained."""

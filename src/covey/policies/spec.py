@@ -1,0 +1,120 @@
+"""What a policy is, apart from its numbers. It is stored with the policy and fixes its shapes."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from covey.config.settings import Settings
+from covey.core.encoding import action_shape
+from covey.core.spaces import Box
+from covey.core.spec import TeamSpec
+from covey.core.trajectories import Observation, TimeStep
+from covey.networks.network import Architecture
+from covey.networks.sharing import Sharing
+
+
+def architecture(settings: Settings, last_layers: tuple[int, ...]) -> Architecture:
+    return Architecture(
+        before=settings.representation_hidden_size,
+        memory_size=settings.recurrent_hidden_size if settings.use_rnn else 0,
+        after=last_layers,
+        activation=settings.activation,
+        layer_norm=settings.use_layer_norm,
+    )
+
+
+@dataclass(frozen=True)
+class PolicySpec:
+    team: TeamSpec
+    kind: Literal["softmax", "bounded_softmax", "epsilon_greedy"]
+    architecture: Architecture
+    sharing: Sharing
+    agent_id: bool
+    last_action: bool
+    scaled_inputs: bool
+    masks: bool
+    fingerprint: bool
+    signal_size: int
+    message_bits: int
+
+    @classmethod
+    def of(cls, settings: Settings, spec: TeamSpec, square_patches: bool = True) -> Self:
+        algorithm = settings.algorithm
+        softmax: Any = "bounded_softmax" if algorithm.q_critic else "softmax"
+        layers = settings.actor_hidden_size if algorithm.actor_critic else settings.q_hidden_size
+        sharing = Sharing.of(spec, settings.use_parameter_sharing)
+        return cls(
+            team=spec,
+            kind=softmax if algorithm.actor_critic else "epsilon_greedy",
+            architecture=replace(architecture(settings, layers), square_patches=square_patches),
+            sharing=sharing,
+            agent_id=settings.use_agent_id and sharing.n_sets < spec.n_agents,
+            last_action=settings.use_last_action,
+            scaled_inputs=settings.use_obsnorm,
+            masks=settings.use_actions_mask,
+            fingerprint=settings.fingerprint,
+            signal_size=settings.signal_size if settings.coordination == "signal" else 0,
+            message_bits=settings.message_bits if settings.coordination == "message" else 0,
+        )
+
+    @property
+    def continuous(self) -> bool:
+        return self.team.action_kind == "box"
+
+    @property
+    def greedy_by_default(self) -> bool:
+        return self.kind == "epsilon_greedy"
+
+    @property
+    def remembers_messages(self) -> bool:
+        return bool(self.message_bits and self.architecture.memory_size)
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        """The shape of one agent's padded action."""
+        return action_shape(self.team)[1:]
+
+    @cached_property
+    def action_ranges(self) -> np.ndarray:
+        """[4, agent, dimension]: the centre, radius, low and high of Box actions.
+
+        The network's -1 to 1 spans a bounded dimension; others are taken as they are.
+        """
+        ranges = np.zeros((4, *self.team.action_slots.shape), np.float32)
+        for index, agent in enumerate(self.team.agents):
+            assert isinstance(agent.action_space, Box)
+            low, high = agent.action_space.bounds()
+            bounded = agent.action_space.bounded
+            bottom, top = np.where(bounded, low, -1), np.where(bounded, high, 1)
+            with np.errstate(over="ignore"):  # a bound past float32 is no bound
+                ranges[:, index, : len(low)] = (top + bottom) / 2, (top - bottom) / 2, low, high
+        return ranges
+
+    def no_actions(self, *leading: int) -> np.ndarray:
+        """The previous actions at an episode's start."""
+        shape = (*leading, *self.action_shape)
+        return np.zeros(shape, np.float32) if self.continuous else np.full(shape, -1, np.int32)
+
+    def blank_observation(self, *leading: int) -> Observation:
+        spec, rows = self.team, (*leading, self.team.n_agents)
+        return Observation(
+            np.zeros((*rows, spec.vector_size), np.float32),
+            state=np.zeros((*leading, spec.state_size), np.float32) if spec.state_size else None,
+            image=spec.image_shape and np.zeros((*rows, *spec.image_shape), spec.image_dtype),
+        )
+
+    def blank_view(self, observation: Observation) -> TimeStep:
+        """A slot that ends an episode, so that the next one starts afresh."""
+        leading, agents = observation.vector.shape[:-2], self.team.n_agents
+        heard = np.zeros((*leading, agents * self.message_bits), np.int32)
+        return TimeStep(
+            observation,
+            ended=np.ones(leading, bool),
+            terminal=np.zeros(leading, bool),
+            last_actions=self.no_actions(*leading, agents) if self.last_action else None,
+            last_messages=heard if self.remembers_messages else None,
+            signal=np.zeros(leading, np.int32) if self.signal_size else None,
+            fingerprint=np.zeros((*leading, 2), np.float32) if self.fingerprint else None,
+        )
