@@ -18,8 +18,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.config.tasks import task_options
-from covey.envs.batch import advance
+from covey.envs.catalogue import task_options
+from covey.envs.vector.batch import advance
 
 BATCH_SIZES = (16, 256, 4096)
 SECONDS = 0.7
@@ -52,7 +52,7 @@ def pick_legal(mask, uniform):
 class CoveyPlayer:
     def __init__(self, family, task_id, env_args):
         options = task_options(family, task_id, env_args)
-        self.env = importlib.import_module(f"covey.envs.{family}").make(options)
+        self.env = importlib.import_module(f"covey.envs.builtin.{family}.env").make(options)
         self.n_agents = self.env.spec.n_agents
         self.slots_to_include_resets = self.env.spec.max_steps + 1
 

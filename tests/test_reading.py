@@ -16,7 +16,7 @@ import covey
 from covey.algorithms.resolve import fit_to_task, resolve
 from covey.core.observations import encode_observation
 from covey.core.spaces import Box, Discrete
-from covey.envs.reading import as_configured, read_as
+from covey.envs.preprocessing import as_configured, read_as
 from covey.envs.registry import make_task
 from covey.policies.policy import Policy
 from covey.policies.spec import PolicySpec
@@ -30,7 +30,8 @@ def pair(space):
 
 
 def configured(spec, **given):
-    return as_configured(spec, resolve({"algo": "iac", "task": "python/a:b"}, given).settings)
+    settings = resolve({"algo": "iac", "task": "python/a:b"}, given).settings
+    return as_configured(spec, settings.image_layout, settings.image_size, settings.use_obsnorm)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])

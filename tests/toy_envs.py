@@ -10,7 +10,7 @@ import time
 import numpy as np
 from gymnasium import spaces
 
-from covey.envs.adapters import RawMultiAgentEnv
+from covey.envs.adapters.xuance import RawMultiAgentEnv
 
 
 class Walk:

@@ -16,7 +16,7 @@ from covey.compat.xuance import configs
 from covey.config.files import read_yaml
 from covey.config.settings import Settings
 from covey.config.stored import from_stored
-from covey.config.tasks import CLASS_KEY, REGISTRY_ENV
+from covey.config.task_names import CLASS_KEY, REGISTRY_ENV
 from covey.config.trust import remember_task, require_task, task_code
 from covey.config.validation import validate
 from covey.core.errors import RunError, SettingsError, unknown

@@ -8,10 +8,10 @@ from covey.core.errors import SettingsError, TaskError
 from covey.core.spaces import Box, Discrete
 from covey.core.spec import AgentSpec, TeamSpec
 from covey.core.trajectories import Observation, Outcome
-from covey.envs.adapters import adapt
-from covey.envs.adapters.probing import random_actions
 from covey.envs.base import Env
 from covey.envs.check import check_built
+from covey.envs.random_play import random_actions
+from covey.envs.registry import adapt
 
 
 def checked(source, **env_args):

@@ -7,8 +7,8 @@ from toy_envs import Walk
 
 import covey
 from covey.core.errors import TaskError
-from covey.envs.adapters import adapt
 from covey.envs.check import check_built
+from covey.envs.registry import adapt
 
 
 class Muddled(Walk):

@@ -12,14 +12,14 @@ import pytest
 from toy_envs import Walk
 
 from covey.core.errors import SettingsError, TaskError
-from covey.envs.adapters import adapt
+from covey.envs.registry import adapt
 
 PLACE = "toy, environment 2, episode 1, step 3: "
 
 
 def workers_of(pid=None):
     children = psutil.Process(pid).children()
-    return [child for child in children if "covey.envs.adapters.worker" in str(child.cmdline())]
+    return [child for child in children if "covey.envs.vector.worker" in str(child.cmdline())]
 
 
 def failure(fault, workers=0, timeout=60.0):
@@ -97,7 +97,7 @@ def test_what_cannot_be_pickled_runs_in_the_main_process():
 SCRIPT = """
 import signal, sys
 import numpy as np
-from covey.envs.adapters import adapt
+from covey.envs.registry import adapt
 from toy_envs import Walk
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # it may be handed down ignored

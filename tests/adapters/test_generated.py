@@ -12,8 +12,8 @@ from random_policies import save_random_policy
 
 import covey
 from covey.core.errors import TaskError
-from covey.envs.adapters import adapt
-from covey.envs.adapters.probing import random_actions
+from covey.envs.random_play import random_actions
+from covey.envs.registry import adapt
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pettingzoo")
 # Older releases' tests know only masks for Discrete actions that start at 0.

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from covey.core.errors import CoveyError, SettingsError
-from covey.envs.adapters import adapt
-from covey.envs.adapters.probing import random_actions
-from covey.envs.batch import CompiledPool
+from covey.envs.random_play import random_actions
+from covey.envs.registry import adapt
+from covey.envs.vector.batch import CompiledPool
 
 jaxmarl = pytest.importorskip("jaxmarl")
 pytestmark = pytest.mark.filterwarnings("ignore:::jax", "ignore:OvercookedV2", "ignore:max_dist")

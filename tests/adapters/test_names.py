@@ -9,8 +9,8 @@ import pytest
 from toy_envs import Walk
 
 from covey.core.errors import SettingsError, TaskError
-from covey.envs.adapters import adapt
-from covey.envs.adapters.probing import random_actions
+from covey.envs.random_play import random_actions
+from covey.envs.registry import adapt
 
 needs_registry = pytest.mark.skipif(
     not hasattr(pettingzoo, "make"), reason="this pettingzoo has no registry"
@@ -44,7 +44,7 @@ def test_an_id_plays_as_pettingzoos_make_does(name, workers):
 @pytest.mark.parametrize("name", ["mpe/simple_spread-v4", "mpe2:mpe/simple_spread-v4"])
 def test_another_packages_ids(name):
     task = local(name, N="2", max_cycles=7)
-    assert (task.spec.n_agents, task.spec.max_steps, task.recipe.has_masks) == (2, 7, False)
+    assert (task.spec.n_agents, task.spec.max_steps, task.config.has_masks) == (2, 7, False)
 
 
 @needs_registry

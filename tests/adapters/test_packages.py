@@ -7,9 +7,9 @@ import pytest
 from outside_packages import mpe2_task
 
 from covey.core.errors import SettingsError, TaskError
-from covey.envs.adapters import adapt
-from covey.envs.adapters.probing import random_actions
-from covey.envs.batch import CompiledPool
+from covey.envs.random_play import random_actions
+from covey.envs.registry import adapt
+from covey.envs.vector.batch import CompiledPool
 
 
 @pytest.mark.parametrize(

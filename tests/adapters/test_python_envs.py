@@ -8,9 +8,9 @@ from outside_packages import mpe2_task
 from toy_envs import Cameras, Depot, Relay, Walk
 
 from covey.core.errors import SettingsError, TaskError
-from covey.envs.adapters import adapt
-from covey.envs.adapters.probing import random_actions
-from covey.envs.adapters.task import best_worker_count
+from covey.envs.random_play import random_actions
+from covey.envs.registry import adapt
+from covey.envs.vector.task import best_worker_count
 
 
 def local(source, env_args=None, **options):

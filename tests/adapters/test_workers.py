@@ -7,7 +7,7 @@ import threading
 import numpy as np
 from toy_envs import Walk
 
-from covey.envs.adapters import adapt
+from covey.envs.registry import adapt
 
 OPTIONAL = "memfd_create", "sched_setaffinity", "sched_getaffinity", "sched_setscheduler"
 
@@ -36,7 +36,7 @@ def test_workers_run_where_os_lacks_optional_functions(tmp_path, monkeypatch):
 def test_opening_a_pool_does_not_wait_for_a_worker():
     task = adapt(Walk, {}, name="toy", env_workers=0)
     task.env_workers, pools = 1, []
-    (worker,) = task._crew.hire(1)
+    (worker,) = task._worker_set.start(1)
     worker.process.send_signal(signal.SIGSTOP)
     opening = threading.Thread(target=lambda: pools.append(task.open(2)), daemon=True)
     opening.start()

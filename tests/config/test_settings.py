@@ -7,8 +7,8 @@ from covey.algorithms.resolve import parse_assignments, resolve
 from covey.api import get_runner
 from covey.config import presets
 from covey.config.settings import Settings, scope
-from covey.config.tasks import example_tasks
 from covey.core.errors import SettingsError
+from covey.envs.catalogue import example_tasks
 
 SPREAD = "mpe/simple_spread_v3"
 BUILT_IN = [name for name, algorithm in ALGORITHMS.items() if algorithm.like is None]

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 import pytest
 
-from covey.config.tasks.games import EXAMPLES, options
 from covey.core.errors import SettingsError
-from covey.envs.batch import CompiledPool
-from covey.envs.games import make
+from covey.envs.builtin.games.env import make
+from covey.envs.builtin.games.options import EXAMPLES, options
+from covey.envs.vector.batch import CompiledPool
 
 LISTEN, OPEN_LEFT, OPEN_RIGHT = range(3)
 

@@ -9,11 +9,11 @@ import pytest
 from grid_parity import assert_same_distribution, assert_uniform, keys, pick, replay, starts
 from lbforaging.foraging import ForagingEnv
 
-from covey.config.tasks import lbf as catalogue
 from covey.core.errors import SettingsError
 from covey.core.spaces import from_gymnasium
-from covey.envs import lbf
-from covey.envs.batch import CompiledPool
+from covey.envs.builtin.lbf import env as lbf
+from covey.envs.builtin.lbf import options as catalogue
+from covey.envs.vector.batch import CompiledPool
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")
 SMALL = "Foraging-8x8-2p-2f-v3"
@@ -235,7 +235,5 @@ def test_refusals(task_id, env_args, message):
 
 
 def test_the_catalogues_import_no_jax():
-    code = (
-        "import sys, covey.config.tasks.lbf, covey.config.tasks.rware; print('jax' in sys.modules)"
-    )
+    code = "import sys, covey.envs.catalogue as c; c.example_tasks(); print('jax' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

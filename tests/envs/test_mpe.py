@@ -8,14 +8,14 @@ import pytest
 from outside_packages import mpe2_task
 from scipy import stats
 
-from covey.config.tasks.mpe import EXAMPLES, options
 from covey.core.encoding import encode_action
 from covey.core.errors import SettingsError
 from covey.core.observations import encode_observation
 from covey.core.spaces import from_gymnasium
-from covey.envs.batch import CompiledPool
-from covey.envs.mpe import make
-from covey.envs.mpe.world import World
+from covey.envs.builtin.mpe.env import make
+from covey.envs.builtin.mpe.options import EXAMPLES, options
+from covey.envs.builtin.mpe.world import World
+from covey.envs.vector.batch import CompiledPool
 
 SPREAD, SPEAKER, REFERENCE = "simple_spread_v4", "simple_speaker_listener_v4", "simple_reference_v3"
 

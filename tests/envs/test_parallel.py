@@ -9,12 +9,13 @@ import pettingzoo
 import pytest
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
-from covey.config.tasks import BUILT_IN_FAMILIES, task_options
+from covey.config.task_names import BUILT_IN_FAMILIES
 from covey.core.errors import SettingsError, TaskError
 from covey.core.spaces import Box, Composite, Discrete, MultiDiscrete
 from covey.core.spec import AgentSpec, TeamSpec
 from covey.core.trajectories import Observation, Outcome
 from covey.envs.base import Env
+from covey.envs.catalogue import task_options
 from covey.envs.parallel import CompiledParallelEnv
 
 TASKS = [
@@ -32,7 +33,7 @@ TASKS = [
 def compiled(task, **env_args):
     family, task_id = task.split("/")
     options = task_options(family, task_id, env_args)
-    return importlib.import_module(f"covey.envs.{family}").make(options)
+    return importlib.import_module(f"covey.envs.builtin.{family}.env").make(options)
 
 
 class Relay(Env):

@@ -8,14 +8,14 @@ import pytest
 from grid_parity import assert_same_distribution, assert_uniform, keys, pick, replay, stack, starts
 from rware.warehouse import Direction, ObservationType, RewardType, Warehouse
 
-from covey.config.tasks import rware as catalogue
 from covey.core.errors import SettingsError
 from covey.core.spaces import from_gymnasium
-from covey.envs import rware
-from covey.envs.batch import CompiledPool
-from covey.envs.grid import pack_bits
-from covey.envs.rware.traffic import who_moves
-from covey.envs.rware.warehouse import FORWARD, HEADINGS, NOOP, TOGGLE_LOAD, TURN_LEFT, State
+from covey.envs.builtin.grid import pack_bits
+from covey.envs.builtin.rware import env as rware
+from covey.envs.builtin.rware import options as catalogue
+from covey.envs.builtin.rware.env import FORWARD, HEADINGS, NOOP, TOGGLE_LOAD, TURN_LEFT, State
+from covey.envs.builtin.rware.traffic import who_moves
+from covey.envs.vector.batch import CompiledPool
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")
 TINY = "rware-tiny-4ag-v2"

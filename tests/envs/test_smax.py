@@ -8,11 +8,20 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare, kstest
 
-from covey.config.tasks.smax import options
 from covey.core.errors import SettingsError
-from covey.envs.batch import CompiledPool, advance
-from covey.envs.smax import make
-from covey.envs.smax.units import EAST, NORTH, SOUTH, STOP, TICK, TICKS_A_STEP, UNIT_TYPES, WEST
+from covey.envs.builtin.smax.env import make
+from covey.envs.builtin.smax.options import options
+from covey.envs.builtin.smax.units import (
+    EAST,
+    NORTH,
+    SOUTH,
+    STOP,
+    TICK,
+    TICKS_A_STEP,
+    UNIT_TYPES,
+    WEST,
+)
+from covey.envs.vector.batch import CompiledPool, advance
 from covey.maths.noise import uniform
 
 KEY = jax.random.key(0)
@@ -55,7 +64,9 @@ def test_bad_names_are_refused(task_id, env_args, message):
 
 
 def test_options_are_checked_without_jax():
-    code = "import sys, covey.config.tasks.smax as s; s.options('3m', {}); print(*sys.modules)"
+    code = (
+        "import sys, covey.envs.builtin.smax.options as s; s.options('3m', {}); print(*sys.modules)"
+    )
     assert "jax" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
 

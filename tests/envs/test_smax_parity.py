@@ -10,9 +10,9 @@ from jaxmarl.environments.smax import HeuristicEnemySMAX, map_name_to_scenario
 from jaxmarl.environments.smax.smax_env import Scenario
 from scipy.stats import ks_2samp
 
-from covey.config.tasks.smax import EXAMPLES, options
-from covey.envs.smax import make
-from covey.envs.smax.units import Battle
+from covey.envs.builtin.smax.env import make
+from covey.envs.builtin.smax.options import EXAMPLES, options
+from covey.envs.builtin.smax.units import Battle
 
 pytestmark = pytest.mark.slow
 

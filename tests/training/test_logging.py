@@ -125,5 +125,11 @@ def test_loading_a_policy_imports_no_environment(unbroken):
         "team.act({'agent_0': [0.0] * team.spec.vector_size}); print(json.dumps(list(sys.modules)))"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, unbroken("actor_critic")])
-    packages = ("gymnasium", "pettingzoo", "mpe2", "covey.envs.mpe", "covey.envs.games")
+    packages = (
+        "gymnasium",
+        "pettingzoo",
+        "mpe2",
+        "covey.envs.builtin.mpe",
+        "covey.envs.builtin.games",
+    )
     assert not [name for name in json.loads(printed) if name.startswith(packages)]

@@ -118,7 +118,7 @@ def test_each_seed_reaches_the_class_and_a_timeout_does_not_change_what_a_run_is
 
 
 def test_environments_for_testing_keep_the_configs_timeout():
-    assert covey.make_envs(depot_config(env_timeout=600)).task.recipe.timeout == 600
+    assert covey.make_envs(depot_config(env_timeout=600)).task.config.timeout == 600
 
 
 def test_a_whole_config_trains_from_the_command(tmp_path, capsys):

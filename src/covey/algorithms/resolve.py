@@ -9,11 +9,11 @@ from covey.config.files import parse_value
 from covey.config.presets import preset
 from covey.config.settings import Settings, scope
 from covey.config.stored import from_stored
-from covey.config.tasks import check_task, unquoted
 from covey.config.validation import validate
 from covey.core.errors import SettingsError
 from covey.core.formats import check_version
 from covey.core.spec import TeamSpec
+from covey.envs.catalogue import check_task, unquoted
 
 NO_EFFECT = "has no effect without"
 MOST_IMAGES, FEWEST_ENVIRONMENTS = 4096, 8

@@ -4,7 +4,7 @@ import json
 
 from covey.algorithms.registry import ALGORITHMS
 from covey.config.settings import Settings, scope
-from covey.config.tasks import example_tasks
+from covey.envs.catalogue import example_tasks
 
 Table = list[tuple[str, ...]]
 

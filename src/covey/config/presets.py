@@ -10,7 +10,7 @@ from importlib import resources
 from typing import Any
 
 from covey.algorithms.registry import find_algorithm
-from covey.config.tasks import BUILT_IN_FAMILIES
+from covey.config.task_names import BUILT_IN_FAMILIES
 
 
 @cache

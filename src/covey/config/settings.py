@@ -9,10 +9,10 @@ from pydantic import BeforeValidator, Field
 
 from covey.algorithms.registry import Algorithm, find_algorithm
 from covey.config.stored import to_stored
+from covey.config.task_names import BUILT_IN_FAMILIES, ENV_TIMEOUT
 from covey.config.validation import Count, Model, Number
 
 MOST_STEPS = 2_000_000_000  # step counters are int32
-ENV_TIMEOUT = 60.0
 ADAPTER_SETTINGS = ("log_info", "env_workers", "env_timeout")
 
 
@@ -335,8 +335,6 @@ class Settings(Model):
 
     @property
     def built_in_task(self) -> bool:
-        from covey.config.tasks import BUILT_IN_FAMILIES
-
         return self.task.partition("/")[0] in BUILT_IN_FAMILIES
 
     def applies(self, name: str) -> bool:

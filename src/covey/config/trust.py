@@ -22,7 +22,7 @@ from typing import Any
 import platformdirs
 
 from covey.config.stored import to_stored
-from covey.config.tasks import BUILT_IN_FAMILIES, CLASS_KEY, OUTSIDE_FAMILIES, REGISTRY_ENV
+from covey.config.task_names import BUILT_IN_FAMILIES, CLASS_KEY, OUTSIDE_FAMILIES, REGISTRY_ENV
 from covey.core.errors import SettingsError
 
 _allowed_here: set[Path] = set()

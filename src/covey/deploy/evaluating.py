@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from covey.config.stored import from_stored
-from covey.config.tasks import CLASS_KEY
+from covey.config.task_names import CLASS_KEY
 from covey.config.trust import require_task, task_code
 from covey.config.validation import Count, Model, validate
 from covey.core.errors import SettingsError

@@ -16,7 +16,7 @@ from covey.config.validation import Count, Model, validate
 from covey.core.errors import SettingsError, missing_extra
 from covey.deploy.evaluating import TeamSource, batch_evaluator, steps_to_play, team_and_task
 from covey.envs.base import EnvPool
-from covey.envs.reading import as_trained, read_as
+from covey.envs.preprocessing import as_trained, read_as
 from covey.envs.registry import Task, open_pool
 from covey.policies.team import Team, TrainedTeam
 from covey.storage.files import replacing, writing

@@ -15,6 +15,8 @@ from covey.core.errors import TaskError
 from covey.core.spec import TeamSpec
 from covey.core.trajectories import Array, Observation, Outcome
 
+JOINED_INSTEAD = "so central critics and mixers get the joined observations"
+
 
 class Env(ABC):
     """One environment as pure JAX functions of a state, which is any pytree of arrays.

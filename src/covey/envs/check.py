@@ -3,25 +3,36 @@
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import BeforeValidator, Field
 
-from covey.config.settings import ADAPTER_SETTINGS, Settings
-from covey.config.validation import validate
+from covey.config.task_names import BUILT_IN_FAMILIES, ENV_TIMEOUT
+from covey.config.validation import Count, Model, Number, validate
 from covey.core.errors import SettingsError, TaskError, unknown
 from covey.core.spaces import Box, Composite, Discrete, Space, leaves, one_hot_size
 from covey.core.spec import TeamSpec
 from covey.core.trajectories import Observation, Outcome
-from covey.envs.adapters.pool import PythonPool
-from covey.envs.adapters.probing import faults, random_actions
 from covey.envs.base import Env, PythonTask
+from covey.envs.random_play import faults, random_actions
 from covey.envs.registry import make_task, open_pool, task_name, task_notices
+from covey.envs.vector.pool import PythonPool
 
 MOST_SECONDS = 10.0
 
 COMPARED_STEPS = 30
 TOLERANCE = 1e-5
+
+
+def _as_names(value: Any) -> Any:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+
+class CheckSettings(Model):
+    log_info: Annotated[tuple[str, ...], BeforeValidator(_as_names)] = ()
+    env_workers: Count | None = Field(None, ge=0, le=4096)
+    env_timeout: Number = Field(ENV_TIMEOUT, gt=0)
 
 
 @dataclass(frozen=True)
@@ -105,13 +116,13 @@ def check(task: Any, env_args: Mapping[str, Any] | None = None, **settings: Any)
 
     `settings` may hold `log_info`, `env_workers` and `env_timeout`.
     """
-    for name in settings.keys() - set(ADAPTER_SETTINGS):
-        raise unknown("setting of a check", name, ("env_args", *ADAPTER_SETTINGS))
+    for name in settings.keys() - CheckSettings.model_fields.keys():
+        raise unknown("setting of a check", name, ("env_args", *CheckSettings.model_fields))
     name = task_name(task)
-    checked = validate(Settings, {"algo": "iac", "task": name, **settings}, "setting")
-    if settings and checked.built_in_task:
+    checked = validate(CheckSettings, settings, "setting")
+    if settings and name.partition("/")[0] in BUILT_IN_FAMILIES:
         raise SettingsError(f"{min(settings)} is for checking outside environments, not {name}")
-    built = make_task(task, env_args, **checked.adapter())
+    built = make_task(task, env_args, **dict(checked))
     return check_built(built, name=name)
 
 

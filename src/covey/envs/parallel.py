@@ -13,7 +13,7 @@ from covey.core.observations import decode_observation
 from covey.core.spaces import Box, to_gymnasium
 from covey.core.trajectories import Observation
 from covey.envs.base import Env
-from covey.envs.batch import CompiledPool
+from covey.envs.vector.batch import CompiledPool
 
 ByAgent = dict[Any, Any]
 

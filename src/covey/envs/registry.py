@@ -9,12 +9,17 @@ from functools import lru_cache, partial
 from typing import Any
 
 from covey.config.stored import in_full, is_whole
-from covey.config.tasks import BUILT_IN_FAMILIES, CLASS_KEY, REGISTRY_ENV, check_task, task_options
+from covey.config.task_names import BUILT_IN_FAMILIES, CLASS_KEY, ENV_TIMEOUT, REGISTRY_ENV
 from covey.config.validation import Model
 from covey.core.errors import SettingsError
-from covey.envs.adapters import JOINED_INSTEAD, adapt
-from covey.envs.adapters.sources import takes_config
-from covey.envs.base import Env, EnvPool, PythonTask
+from covey.envs.adapters.base import descends_from
+from covey.envs.adapters.dispatch import find_factory
+from covey.envs.adapters.factory import takes_config
+from covey.envs.base import JOINED_INSTEAD, Env, EnvPool, PythonTask
+from covey.envs.catalogue import check_task, task_options
+from covey.envs.guard import EXTRA_BUILD_SECONDS, Guard
+from covey.envs.vector.probe import probe, without_broken_state
+from covey.envs.vector.task import AdaptedTask
 
 Task = Env | PythonTask
 
@@ -49,7 +54,7 @@ def _built_name(maker: str, options: Any) -> str:
 def _built_in(family: str, options: Model) -> Env:
     import jax
 
-    env: Env = importlib.import_module(f"covey.envs.{family}").make(options)
+    env: Env = importlib.import_module(f"covey.envs.builtin.{family}.env").make(options)
     for name in ("reset_batch", "step_batch", "observe_batch"):
         setattr(env, name, jax.enable_x64(False)(getattr(env, name)))  # their rules assume 32 bits
     return env
@@ -75,6 +80,57 @@ def make_task(source: Any, env_args: Mapping[str, Any] | None = None, **adapter:
     return adapt(source, env_args, name=name, **adapter)
 
 
+def adapt(
+    source: Any,
+    env_args: Mapping[str, Any],
+    *,
+    name: str,
+    log_info: tuple[str, ...] = (),
+    env_workers: int | None = None,
+    env_timeout: float = ENV_TIMEOUT,
+) -> Env | PythonTask:
+    """The task for `source`: an outside task's name, a class or factory, or a compiled environment.
+
+    `env_workers` is the number of worker processes: 0 for none, or None to choose by measuring.
+    `env_timeout` is the longest, in seconds, that one reset or step may take.
+    """
+
+    def is_compiled(env: Any) -> bool:
+        return isinstance(env, Env) or descends_from(env, "MultiAgentEnv", package="jaxmarl")
+
+    if is_compiled(source):
+        if env_args:
+            raise SettingsError(f"{name} is already built, so it cannot take env_args")
+        env = source
+    else:
+        factory = find_factory(source, env_args)
+        guard = Guard(env_timeout, lambda: f"{name}, while being built")
+        with guard:
+            guard.restart(EXTRA_BUILD_SECONDS)
+            env = factory.first()
+        if not is_compiled(env):
+            with Guard(env_timeout, lambda: f"{name}, at its first reset (step 0)"):
+                config, notices = probe(env, factory, name, tuple(log_info), env_timeout)
+            task = AdaptedTask(config, notices, env_workers)
+            if stateless := without_broken_state(config, task.notices):
+                return AdaptedTask(stateless[0], [stateless[1], *notices], env_workers)
+            return task
+
+    from covey.envs.adapters.compiled import check_compiled, with_plain_arrays
+    from covey.envs.adapters.jaxmarl import JaxMarlEnv, check_options
+
+    if env_workers:
+        raise SettingsError(f"env_workers={env_workers}: {name} is compiled and uses no workers")
+    with Guard(None, lambda: name):
+        if not isinstance(env, Env):
+            if isinstance(source, str) and source.startswith("jaxmarl/"):
+                check_options(env, env_args)
+            env = JaxMarlEnv(env, tuple(log_info))
+        env = with_plain_arrays(env)
+        check_compiled(env, log_info)
+    return env
+
+
 def task_notices(task: Task, name: str, reads_state: bool = True) -> tuple[str, ...]:
     """What to tell the user about a task. A missing state matters only to those who read it."""
     notices = task.notices if isinstance(task, PythonTask) else ()
@@ -87,6 +143,6 @@ def task_notices(task: Task, name: str, reads_state: bool = True) -> tuple[str, 
 def open_pool(task: Task, size: int, *, render: bool = False) -> EnvPool:
     if isinstance(task, PythonTask):
         return task.open(size, render=render)
-    from covey.envs.batch import CompiledPool
+    from covey.envs.vector.batch import CompiledPool
 
     return CompiledPool(task, size)

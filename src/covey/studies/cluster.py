@@ -8,7 +8,7 @@ from typing import Any
 
 from covey.core.cores import usable_cores
 from covey.core.errors import RunError, SettingsError, missing_extra
-from covey.envs.adapters.crew import can_start_workers
+from covey.core.processes import can_start_workers
 from covey.studies.messages import Setup
 from covey.studies.pool import (
     POLL_SECONDS,

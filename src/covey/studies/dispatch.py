@@ -11,12 +11,11 @@ from typing import Any
 
 from covey.algorithms.registry import ALGORITHMS
 from covey.config.stored import in_full
-from covey.config.tasks import REGISTRY_ENV
+from covey.config.task_names import REGISTRY_ENV
 from covey.config.trust import remember_task
 from covey.core.errors import RunError, SettingsError
+from covey.core.processes import can_start_workers, pickle_for_workers
 from covey.core.terminal import readable
-from covey.envs.adapters.crew import can_start_workers
-from covey.envs.adapters.task import pickle_for_workers
 from covey.storage.files import write_text
 from covey.storage.folder import RunFolder, policy_path
 from covey.studies.cells import DONE, ERROR, Cell, status, write_ingredients

@@ -24,7 +24,7 @@ import numpy as np
 
 from covey.config.settings import Settings
 from covey.config.stored import in_full, is_whole
-from covey.config.tasks import CLASS_KEY, REGISTRY_ENV
+from covey.config.task_names import CLASS_KEY, REGISTRY_ENV
 from covey.storage.folder import policy_path
 
 PLAIN = str | bytes | int | float | complex | range | Enum | PurePath | np.generic | None

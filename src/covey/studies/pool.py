@@ -16,7 +16,7 @@ import cloudpickle
 
 from covey.core.cores import core_numbers, usable_cores
 from covey.core.errors import RunError
-from covey.envs.adapters.crew import Worker
+from covey.core.processes import Worker
 from covey.studies.messages import CountDevices, Died, Setup, Update
 
 POLL_SECONDS = 0.1

@@ -21,9 +21,10 @@ from covey.algorithms.registry import ALGORITHMS
 from covey.algorithms.resolve import Resolved, check_actions
 from covey.api import Runner
 from covey.config.stored import in_full
-from covey.config.tasks import REGISTRY_ENV
+from covey.config.task_names import REGISTRY_ENV
 from covey.core.cores import keep_to, pin
 from covey.core.errors import CoveyError, SettingsError, TaskError
+from covey.core.processes import attach
 from covey.envs.registry import Task
 from covey.storage.folder import LAST_POLICY, RunFolder
 from covey.studies.cells import Cell
@@ -194,8 +195,6 @@ class Server:
 
 
 def main(*handles: int) -> None:
-    from covey.envs.adapters.worker import attach  # which not every system can import
-
     connection = attach(*handles)
     with contextlib.suppress(EOFError, ConnectionError):
         setup = connection.recv()

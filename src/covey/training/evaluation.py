@@ -14,9 +14,9 @@ from covey.core.errors import TaskError
 from covey.core.observations import decode_observation
 from covey.core.trajectories import Array
 from covey.envs.base import Env, EnvPool
-from covey.envs.batch import select, slot_keys
-from covey.envs.reading import as_trained, read_as
+from covey.envs.preprocessing import as_trained, read_as
 from covey.envs.registry import Task, open_pool
+from covey.envs.vector.batch import select, slot_keys
 from covey.policies.policy import Policy
 from covey.policies.spec import PolicySpec
 from covey.policies.team import Team

@@ -15,7 +15,7 @@ import numpy as np
 from covey.config.settings import Settings
 from covey.core.errors import RunError, SettingsError
 from covey.core.formats import NewerFormatError
-from covey.envs.reading import as_trained, describe_images
+from covey.envs.preprocessing import as_trained, describe_images
 from covey.envs.registry import Task, task_notices
 from covey.maths.schedules import learning_rate_factor
 from covey.policies.policy import Policy

@@ -12,7 +12,7 @@ import numpy as np
 
 from covey.core.trajectories import Array, Observation, Outcome, TimeStep, Trajectory
 from covey.envs.base import Env, EnvPool
-from covey.envs.batch import advance, as_keys, select
+from covey.envs.vector.batch import advance, as_keys, select
 from covey.maths.noise import as_uniform, words
 from covey.policies.policy import Choice, Policy
 from covey.policies.spec import PolicySpec

@@ -18,7 +18,7 @@ from covey.core.garbage import collector_paused
 from covey.core.trajectories import Trajectory
 from covey.envs.adapters.compiled import check_compiled
 from covey.envs.base import Env
-from covey.envs.reading import as_configured, as_trained, read_as
+from covey.envs.preprocessing import as_configured, as_trained, read_as
 from covey.envs.registry import Task
 from covey.maths.shards import Shards
 from covey.policies.policy import Policy
@@ -75,7 +75,11 @@ class Trainer:
         check_actions(settings, task.spec)
         earlier = so_far or (start_from.spec if start_from else None)
         spec = (
-            as_trained(task.spec, earlier.team) if earlier else as_configured(task.spec, settings)
+            as_trained(task.spec, earlier.team)
+            if earlier
+            else as_configured(
+                task.spec, settings.image_layout, settings.image_size, settings.use_obsnorm
+            )
         )
         if so_far and not so_far.team.state_size:
             spec = replace(spec, state_size=0)

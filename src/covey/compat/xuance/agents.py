@@ -17,10 +17,10 @@ from covey.compat.xuance.configs import find_model, settle
 from covey.compat.xuance.keys import LAST_RATE_FACTOR
 from covey.compat.xuance.tasks import find_target
 from covey.config.settings import Steps
-from covey.config.tasks import check_task
 from covey.config.validation import Model, validate
 from covey.core.errors import RunError, SettingsError
 from covey.core.spaces import to_gymnasium
+from covey.envs.catalogue import check_task
 from covey.envs.registry import Task, make_task
 from covey.policies.team import TrainedTeam
 from covey.storage.files import load_arrays, save_arrays, stored_version, writing

@@ -15,7 +15,7 @@ from covey.compat.xuance.tasks import Target, config_taker, covey_name, find_tar
 from covey.config.files import read_yaml
 from covey.config.presets import preset
 from covey.config.settings import Settings
-from covey.config.tasks import REGISTRY_ENV
+from covey.config.task_names import REGISTRY_ENV
 from covey.core.errors import RunError, SettingsError, unknown
 from covey.storage.folder import LAST_POLICY
 

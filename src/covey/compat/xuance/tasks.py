@@ -7,16 +7,12 @@ from types import CodeType
 from typing import Any
 
 from covey.config.settings import ADAPTER_SETTINGS, Settings
-from covey.config.tasks import (
-    BUILT_IN_FAMILIES,
-    CLASS_KEY,
-    OUTSIDE_FAMILIES,
-    REGISTRY_ENV,
-    task_options,
-)
+from covey.config.task_names import BUILT_IN_FAMILIES, CLASS_KEY, OUTSIDE_FAMILIES, REGISTRY_ENV
 from covey.config.validation import validate
 from covey.core.errors import SettingsError
-from covey.envs.adapters.sources import find_builder, takes_config
+from covey.envs.adapters.dispatch import find_factory
+from covey.envs.adapters.factory import takes_config
+from covey.envs.catalogue import task_options
 from covey.envs.registry import make_task, task_name
 
 FAMILIES = {"roboticwarehouse": "rware", "robotic_warehouse": "rware"}
@@ -101,7 +97,7 @@ def find_target(config: Mapping[str, Any], source: Any) -> Target:
     if not name:
         raise SettingsError("no task was given; name one, or set env_name and env_id")
     if source is None and str(name).startswith("python/"):
-        source = find_builder(name, {}).factory
+        source = find_factory(name, {}).function
     target = Target(covey_name(str(name)), config_taker(source or name, env_args))
     target.replaces_missing = own is not None and own.partition("/")[0] not in known
     is_for_it = target.name.partition("/")[0].lower() == str(family).lower()

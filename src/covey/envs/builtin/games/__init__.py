@@ -1,0 +1,1 @@
+"""Small games whose best policies and values are known exactly."""

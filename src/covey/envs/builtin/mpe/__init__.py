@@ -1,0 +1,1 @@
+"""Particles on a plane: the cooperative tasks of `mpe2`, compiled."""

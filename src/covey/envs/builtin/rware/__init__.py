@@ -1,0 +1,1 @@
+"""The robot warehouse, by the rules of `rware` 2.0.0."""

@@ -1,0 +1,1 @@
+"""SMAX: StarCraft-style unit combat against a scripted enemy."""
