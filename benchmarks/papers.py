@@ -14,7 +14,7 @@ from matplotlib.ticker import EngFormatter
 
 import covey
 from covey.maths.intervals import mean_band
-from covey.studies.figures import styled
+from covey.studies.report.figures import styled
 
 REPLAY_CLAIMS = [
     ("replay", "no replay"),

@@ -20,7 +20,7 @@ from peer import SPREAD_SCALE, Peer, add_arguments
 
 import covey
 from covey.storage.metrics import read_metrics
-from covey.studies.figures import styled
+from covey.studies.report.figures import styled
 
 SEEDS = range(101, 106)
 COMBAT_PEERS = ("ippo_rnn_smax", 4e5), ("mappo_rnn_smax", 4e5)

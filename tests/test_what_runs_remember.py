@@ -19,9 +19,9 @@ from covey.algorithms.resolve import resolve
 from covey.config.files import dump_yaml, read_yaml
 from covey.core.spaces import Box, Discrete
 from covey.envs.registry import make_task, task_name
-from covey.studies.cells import Cell
-from covey.studies.messages import UserCode
-from covey.studies.worker import Server
+from covey.studies.execute.messages import UserCode
+from covey.studies.execute.server import Server
+from covey.studies.plan.runs import PlannedRun
 
 pytestmark = pytest.mark.slow
 
@@ -81,7 +81,9 @@ def test_a_worker_tells_long_tables_apart(tmp_path):
     worker.code = UserCode({}, {}, {}, {}, ())
     for table in LONG_TABLES:
         job = {"algo": "iac", "task": "games/matrix", "env_args": {"payoff": table}}
-        tasks.append(worker._task(Cell("games/matrix", "iac", tmp_path, resolve(job).settings)))
+        tasks.append(
+            worker._task(PlannedRun("games/matrix", "iac", tmp_path, resolve(job).settings))
+        )
     assert tasks[0] is not tasks[1]
 
 

@@ -10,7 +10,7 @@ _MODULES = {
     "deploy.exporting": ("export",),
     "deploy.watching": ("watch",),
     "studies.study": ("study", "StudyResult"),
-    "studies.report": ("report", "Report"),
+    "studies.report.report": ("report", "Report"),
     "policies.team": ("Team",),
     "policies.scripted": ("RandomAgent",),
     "config.settings": ("Settings",),

@@ -17,6 +17,7 @@ from covey.config.files import read_yaml
 from covey.config.settings import Settings
 from covey.config.stored import from_stored
 from covey.config.task_names import CLASS_KEY, REGISTRY_ENV
+from covey.config.task_options import task_keys
 from covey.config.trust import remember_task, require_task, task_code
 from covey.config.validation import validate
 from covey.core.errors import RunError, SettingsError, unknown
@@ -28,7 +29,7 @@ from covey.storage.migrations import settings_from_1
 
 if TYPE_CHECKING:
     from covey.policies.team import TrainedTeam
-    from covey.studies.seeds import Seeds
+    from covey.studies.multi_seed import Seeds
     from covey.training.callbacks import Callback
     from covey.training.loop import Run
     from covey.training.scores import Evaluation
@@ -88,9 +89,9 @@ class Runner:
 
     def with_seeds(self, seeds: int | list[int]) -> Seeds:
         """A runner for that many seeds from `seed` on, or for those listed."""
-        from covey.studies.seeds import Seeds
+        from covey.studies.multi_seed import Seeds
 
-        return Seeds(self, seeds)
+        return Seeds(self.settings, seeds, self.source, self.out, self.callbacks, self.notices)
 
     def build_task(self) -> Task:
         from covey.training.devices import start_jax
@@ -154,10 +155,10 @@ class Runner:
     def _newest_alike(self) -> Path | None:
         """The newest run of this algorithm and task, with these task options if any has them."""
         settings = self.settings
-        options = configs.task_keys(settings.effective()["env_args"])
+        options = task_keys(settings.effective()["env_args"])
 
         def has_options(run: Path) -> bool:
-            return configs.task_keys(RunFolder(run).stored_settings()["env_args"]) == options
+            return task_keys(RunFolder(run).stored_settings()["env_args"]) == options
 
         alike = Path(settings.log_dir).expanduser().glob(f"{run_prefix(settings)}*/{LAST_POLICY}")
         runs = [path.parent for path in sorted(alike, key=lambda path: -path.stat().st_mtime)]

@@ -12,8 +12,8 @@ from tiny_studies import STUDY, TASK, TINY, metrics
 
 import covey
 from covey.algorithms.resolve import resolve
-from covey.studies import dispatch
-from covey.studies.ingredients import ingredients
+from covey.studies.execute import dispatch
+from covey.studies.plan.ingredients import ingredients
 
 pytestmark = pytest.mark.slow
 
@@ -174,7 +174,7 @@ def test_a_script_has_the_same_digest_in_every_process():
     show = """
 import covey
 from covey.algorithms.value.mixers import SumMixer
-from covey.studies.ingredients import ingredients
+from covey.studies.plan.ingredients import ingredients
 class Mine(SumMixer):
     def __call__(self, *values):
         return make()

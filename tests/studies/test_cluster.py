@@ -13,7 +13,7 @@ from tiny_studies import STUDY
 
 from covey.config.files import dump_yaml
 from covey.core.errors import RunError
-from covey.studies.transfer import Mirror, unpack
+from covey.studies.execute.transfer import Mirror, unpack
 
 needs_ray = pytest.mark.skipif(find_spec("ray") is None, reason="needs the ray extra")
 KITCHEN = """
@@ -38,7 +38,7 @@ def watch(progress):
 DRIVER = """
 import contextlib, json, os, pathlib, threading, time
 import covey, psutil, kitchen
-from covey.studies.ray_guard import PRIVATE_NODE, private_ray
+from covey.studies.execute.ray_guard import PRIVATE_NODE, private_ray
 from ray.cluster_utils import Cluster
 from tiny_studies import STUDY, TINY
 

@@ -11,8 +11,8 @@ import pytest
 
 from covey.core import cores
 from covey.core.errors import RunError
-from covey.studies import cluster, pool
-from covey.studies.messages import Setup
+from covey.studies.execute import cluster, workers
+from covey.studies.execute.messages import Setup
 from covey.training import devices
 
 V2 = "30 20 0:26 {root} {folder} rw shared:4 - cgroup2 cgroup2 rw"
@@ -69,9 +69,9 @@ def test_with_no_cgroups_every_core_counts(container):
 @pytest.mark.parametrize(("jobs", "shares"), [(9, [1, 1, 1, 1]), (3, [2, 1, 1])])
 def test_a_studys_workers_share_the_quota(container, monkeypatch, jobs, shares):
     container(V2, "/", "0::/", {"cpu.max": "400000 100000"})
-    monkeypatch.setattr(pool, "_accelerators", lambda _: ("cpu", 1))
-    monkeypatch.setattr(pool, "Process", started := mock.Mock())
-    pool.LocalPool(Setup(1, b""), jobs, None).interrupt()
+    monkeypatch.setattr(workers, "_accelerators", lambda _: ("cpu", 1))
+    monkeypatch.setattr(workers, "Process", started := mock.Mock())
+    workers.LocalPool(Setup(1, b""), jobs, None).interrupt()
     assert sorted(call.args[0].core_count for call in started.call_args_list)[::-1] == shares
 
 

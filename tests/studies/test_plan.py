@@ -5,7 +5,7 @@ import pytest
 
 import covey
 from covey.config.files import read_yaml
-from covey.studies.plan import make_plan
+from covey.studies.plan.grid import make_plan
 from covey.studies.tuning import plan_searches
 
 SMALL = {"algorithms": ["iac", "iql"], "tasks": ["games/climbing"]}

@@ -12,7 +12,7 @@ import pytest
 from fake_runs import fake_run
 
 import covey
-from covey.studies.cells import Cell, write_manifest
+from covey.studies.plan.runs import PlannedRun, write_manifest
 
 CLIMBING, SPREAD = "games/climbing", "mpe/simple_spread_v3"
 
@@ -111,7 +111,7 @@ def test_a_damaged_run_is_named_and_the_rest_are_reported(tmp_path):
 
 
 def test_the_command_writes_marl_evals_layout_and_imports_no_jax(runs, tmp_path):
-    program = "import sys, covey.cli; covey.cli.main(); assert 'jax' not in sys.modules"
+    program = "import sys, covey.cli.main as m; m.main(); assert 'jax' not in sys.modules"
     command = [sys.executable, "-c", program, "report", runs, "--out", tmp_path]
     assert "coma is higher" in subprocess.check_output(command, text=True)
     data = json.loads((tmp_path / "marl_eval.json").read_text())
@@ -142,7 +142,9 @@ class Page(HTMLParser):
 def test_names_stay_text(tmp_path):
     task = '"><script>x</script>'
     arms = ["=1+1", r"$\bad{$ [/bold] :cat:", "_協調\x1b[2J"]
-    cells = [Cell(task, arm, fake_run(tmp_path / str(n), [-n]), None) for n, arm in enumerate(arms)]
+    cells = [
+        PlannedRun(task, arm, fake_run(tmp_path / str(n), [-n]), None) for n, arm in enumerate(arms)
+    ]
     write_manifest(tmp_path, cells)
     report = covey.report(tmp_path, verbose=False)
     shown = [*arms[:2], r"_協調\x1b[2J"]

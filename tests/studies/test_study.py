@@ -15,7 +15,7 @@ import covey
 from covey.cli.main import main
 from covey.config.files import dump_yaml, read_yaml
 from covey.storage.metrics import read_metrics
-from covey.studies import dispatch, pool
+from covey.studies.execute import dispatch, workers
 
 pytestmark = pytest.mark.slow
 
@@ -57,7 +57,7 @@ def test_on_a_gpu_seeds_are_vectorised_into_one_program(seeds, tmp_path, monkeyp
         if progress.run_dir.name == "seed2" and progress.step >= 1000:
             progress.stop()  # the others must go on without it
 
-    monkeypatch.setattr(pool, "_accelerators", lambda _: ("gpu", 1))
+    monkeypatch.setattr(workers, "_accelerators", lambda _: ("gpu", 1))
     result = covey.study(STUDY, seeds=[1, 2, 3], out=tmp_path, callbacks=witness, verbose=False)
     together = list(map(read_metrics, result.run_dirs))
     assert [len(run["step"]) for run in together] == [10, 5, 10]
@@ -160,7 +160,7 @@ def test_a_signal_saves_and_leaves_no_worker_and_the_study_goes_on(number, tmp_p
     file, out = tmp_path / "study.yaml", tmp_path / "out"
     file.write_text(dump_yaml(STUDY | {"settings": TINY | long}))
     # A test runner in the background hands down an ignored SIGINT.
-    program = "import signal as s, covey.cli; s.signal(2, s.default_int_handler); covey.cli.main()"
+    program = "import signal as s; s.signal(2, s.default_int_handler); import covey.__main__"
     command = [sys.executable, "-c", program, "study", file, "--out", out, "--workers", "1"]
     run = out / "games_climbing" / "iac" / "seed0"
     with subprocess.Popen(command) as driver:
@@ -168,13 +168,13 @@ def test_a_signal_saves_and_leaves_no_worker_and_the_study_goes_on(number, tmp_p
             while not ((run / "metrics.csv").exists() and metrics(run).count("\n") > 2):
                 assert driver.poll() is None
                 time.sleep(0.05)
-            workers = psutil.Process(driver.pid).children(recursive=True)
+            children = psutil.Process(driver.pid).children(recursive=True)
             driver.send_signal(number)
             assert driver.wait(60) == 128 + number
         finally:
             driver.kill()
-    assert workers
-    assert not any(worker.is_running() for worker in workers)
+    assert children
+    assert not any(worker.is_running() for worker in children)
     record, before = json.loads((run / "run.json").read_text()), metrics(run)
     assert record["status"] == "interrupted"
     assert not list(out.rglob("error.txt"))

@@ -17,7 +17,7 @@ from covey.algorithms.registry import ALGORITHMS
 from covey.cli.main import main
 from covey.core.errors import RunError, SettingsError
 from covey.storage.metrics import read_metrics
-from covey.studies.cells import essentials, seed_cells
+from covey.studies.plan.runs import essentials, seed_runs
 
 pytestmark = pytest.mark.slow
 
@@ -109,7 +109,7 @@ def test_each_seed_reaches_the_class_and_a_timeout_does_not_change_what_a_run_is
         path = written(tmp_path, depot_config(seed=3, **changes))
         settings = covey.get_runner("qmix", "Depot", "north", path).settings
         return [
-            cell.settings for cell in seed_cells("depot", "qmix", tmp_path, settings, [3, 4], {})
+            cell.settings for cell in seed_runs("depot", "qmix", tmp_path, settings, [3, 4], {})
         ]
 
     assert [settings.env_args["seed"] for settings in cells()] == [3, 4]

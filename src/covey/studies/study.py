@@ -10,33 +10,33 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from covey.api import PathName
 from covey.config.files import read_yaml
 from covey.core.errors import RunError, SettingsError
 from covey.storage.folder import RunFolder, file_name, require_unused
-from covey.studies.cells import (
+from covey.studies.execute.dispatch import dispatching
+from covey.studies.execute.tally import Tally
+from covey.studies.plan.former import OUTSIDE_DEFAULTS
+from covey.studies.plan.grid import Arm, Plan, make_plan
+from covey.studies.plan.ingredients import ingredients
+from covey.studies.plan.runs import (
     DONE,
     MANIFEST,
     SUPERSEDED,
-    Cell,
+    PlannedRun,
     digest,
     earlier_run,
     essentials,
     first_format,
     make_room,
-    seed_cells,
+    seed_runs,
     status,
     write_manifest,
 )
-from covey.studies.dispatch import dispatching
-from covey.studies.former import OUTSIDE_DEFAULTS
-from covey.studies.ingredients import ingredients
-from covey.studies.plan import Arm, Plan, make_plan
-from covey.studies.progress import Tally
-from covey.studies.report import Report, read_report
+from covey.studies.report.report import Report, read_report
 from covey.studies.text import printable
 from covey.studies.tuning import Search, plan_searches
 
@@ -92,10 +92,10 @@ def _with_former_defaults(plan: Plan) -> Plan:
 
 
 def study(
-    description: PathName | Mapping[str, Any] | None = None,
+    description: str | PathLike[str] | Mapping[str, Any] | None = None,
     /,
     *,
-    out: PathName | None = None,
+    out: str | PathLike[str] | None = None,
     ray: str | None = None,
     workers: int | None = None,
     callbacks: Sequence[Any] = (),
@@ -138,14 +138,14 @@ def study(
 
 def _carry_out(
     plan: Plan, searches: list[Search], folder: Path, verbose: bool, engine: dict[str, Any]
-) -> tuple[list[Cell], dict[tuple[str, str], dict[str, Any]]]:
-    def cells_of(arm: Arm, *tuned: Mapping[str, Any]) -> list[Cell]:
+) -> tuple[list[PlannedRun], dict[tuple[str, str], dict[str, Any]]]:
+    def cells_of(arm: Arm, *tuned: Mapping[str, Any]) -> list[PlannedRun]:
         settings = arm.settle(*tuned)[0]
-        return seed_cells(
+        return seed_runs(
             arm.task, arm.name, folder / arm.folder, settings, plan.seeds, parts[arm.folder]
         )
 
-    def is_done(cell: Cell) -> bool:
+    def is_done(cell: PlannedRun) -> bool:
         run = earlier_run(cell, folder)
         return run is not None and status(run) in DONE
 

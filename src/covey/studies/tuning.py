@@ -16,22 +16,22 @@ from covey.core.errors import SettingsError, missing_extra
 from covey.storage.files import write_text, writing
 from covey.storage.folder import fresh_folder
 from covey.storage.metrics import read_metrics
-from covey.studies.cells import (
+from covey.studies.execute.dispatch import Dispatcher
+from covey.studies.plan.grid import FIRST_TUNING_SEED, Arm, Plan, Range, Tune
+from covey.studies.plan.ingredients import ingredients
+from covey.studies.plan.runs import (
     DONE,
-    Cell,
+    PlannedRun,
     changed_ingredient,
     digest,
     essentials,
     make_room,
     numbered,
-    seed_cells,
+    seed_runs,
     status,
     write_ingredients,
 )
-from covey.studies.dispatch import Dispatcher
-from covey.studies.exports import write_csv
-from covey.studies.ingredients import ingredients
-from covey.studies.plan import FIRST_TUNING_SEED, Arm, Plan, Range, Tune
+from covey.studies.report.exports import write_csv
 
 TRIALS_BEFORE_PRUNING = 4
 SHARE_BEFORE_PRUNING = 1 / 3
@@ -189,7 +189,7 @@ class Search:
         seeds = [FIRST_TUNING_SEED + number for number in range(self.tune.seeds)]
         folder = self.folder / f"trial{trial.number}"
         scores: list[float] = []
-        for cell in seed_cells(self.arm.task, name, folder, settings, seeds, self.ingredients):
+        for cell in seed_runs(self.arm.task, name, folder, settings, seeds, self.ingredients):
             make_room(cell, self._root)  # the journal may have lost the trial that was here
             if status(cell.path) in DONE:
                 tally.skip(1)
@@ -204,8 +204,8 @@ class Search:
             scores.append(curve[-1] if self.tune.score == "final" else np.nanmean(curve))
         self._study.tell(trial, float(np.mean(scores)))
 
-    def sample_cell(self) -> Cell:
-        return Cell(self.arm.task, self.arm.name, self.folder, self.base)
+    def sample_cell(self) -> PlannedRun:
+        return PlannedRun(self.arm.task, self.arm.name, self.folder, self.base)
 
     def conclude(self) -> dict[str, Any] | None:
         """Write out the trials and the best settings, and return those if any trial finished."""

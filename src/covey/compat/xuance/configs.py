@@ -10,17 +10,16 @@ from typing import Any
 
 from covey.algorithms.registry import find_algorithm
 from covey.algorithms.resolve import NO_EFFECT, Resolved, merge, require_an_update, resolve
-from covey.compat.xuance.keys import OWN_KEYS, Translation
+from covey.compat.xuance.keys import Translation
 from covey.compat.xuance.tasks import Target, config_taker, covey_name, find_target
 from covey.config.files import read_yaml
 from covey.config.presets import preset
 from covey.config.settings import Settings
 from covey.config.task_names import REGISTRY_ENV
+from covey.config.task_options import OWN_KEYS, SCRIPT_FLAGS
 from covey.core.errors import RunError, SettingsError, unknown
 from covey.storage.folder import LAST_POLICY
 
-SCRIPT_FLAGS = ("method", "env", "config", "config_path", "test", "benchmark", "result_path")
-"""What XuanCe's example scripts parse for their own use."""
 FINAL_MODEL = "final_train_model.pth"
 MISSPELT = 0.8
 """How alike, by difflib's ratio, a stray key must be to a setting to count as a slip."""
@@ -162,19 +161,6 @@ def _strays(config: Mapping[str, Any], script: Mapping[str, Any], target: Target
             advice = " If it is your environment's own, put it under env_args."
             raise SettingsError(f"{unknown('setting', key, _KNOWN)}{advice * bool(target.factory)}")
     return strays
-
-
-def is_whole_config(env_args: Mapping[str, Any]) -> bool:
-    """Whether these options are the config that a user's class is built from."""
-    return {"env_name", "env_id"} <= env_args.keys()
-
-
-def task_keys(env_args: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The options that define a task. Where they are a whole config, most belong to the learner."""
-    if not is_whole_config(env_args):
-        return env_args
-    others = {*_KNOWN, *SCRIPT_FLAGS} - {"env_id", "continuous_action", "max_episode_steps"}
-    return {key: value for key, value in env_args.items() if key not in others}
 
 
 def run_changes(mode: str, options: Mapping[str, Any]) -> dict[str, Any]:

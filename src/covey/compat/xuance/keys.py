@@ -9,19 +9,6 @@ from covey.config.settings import Settings, Steps, scope
 from covey.config.validation import Model, validate
 from covey.core.errors import SettingsError
 
-TASK_KEYS = ("env_name", "env_id", "env_seed", "continuous_action", "max_episode_steps")
-OWN_KEYS = (
-    *TASK_KEYS,
-    *("agent", "learner", "policy", "representation", "representation_critic", "runner"),
-    *("vectorize", "dl_toolbox", "device", "distributed_training", "master_port", "on_policy"),
-    *("wandb_user_name", "render", "render_mode", "fps", "test_mode", "episode_length"),
-    *("model_dir", "result_dir", "videos_dir", "rnn", "N_recurrent_layers", "fc_hidden_sizes"),
-    *("dropout", "normalize", "initialize", "gain", "activation_action", "use_cnn", "filters"),
-    *("kernels", "strides", "learning_rate_actor", "use_gae", "use_global_state", "global_state"),
-    *("target_kl", "clip_type", "train_per_step", "obsnorm_range", "rewnorm_range"),
-)
-"""The keys that XuanCe has and Covey does not."""
-
 BASICS = {
     "representation_hidden_size": [256],
     "actor_hidden_size": [256],

@@ -18,18 +18,17 @@ from pathlib import Path
 from typing import Any
 
 from covey.algorithms.registry import ALGORITHMS
-from covey.algorithms.resolve import Resolved, check_actions
-from covey.api import Runner
+from covey.algorithms.resolve import check_actions, fit_to_task
 from covey.config.stored import in_full
 from covey.config.task_names import REGISTRY_ENV
 from covey.core.cores import keep_to, pin
 from covey.core.errors import CoveyError, SettingsError, TaskError
 from covey.core.processes import attach
-from covey.envs.registry import Task
+from covey.envs.registry import Task, make_task
 from covey.storage.folder import LAST_POLICY, RunFolder
-from covey.studies.cells import Cell
-from covey.studies.messages import Check, CountDevices, Setup, Train, Update, UserCode
-from covey.studies.transfer import Mirror, unpack
+from covey.studies.execute.messages import Check, CountDevices, Setup, Train, Update, UserCode
+from covey.studies.execute.transfer import Mirror, unpack
+from covey.studies.plan.runs import PlannedRun
 
 SECONDS_BETWEEN_UPDATES = 0.5
 
@@ -103,25 +102,16 @@ class Server:
         with ThreadPoolExecutor(len(request.cells)) as threads:
             return list(threads.map(attempt, range(len(request.cells))))
 
-    def _runner(self, cell: Cell, *callbacks: Any) -> Runner:
-        quiet = Resolved(
-            cell.settings.model_copy(
-                update={"verbose": False, "devices": cell.settings.devices or 1}
-            ),
-            (),
-        )
-        source = self.code.sources.get(cell.task)
-        return Runner(quiet, source, callbacks=(*self.code.callbacks, *callbacks))
-
-    def _task(self, cell: Cell) -> Task:
+    def _task(self, cell: PlannedRun) -> Task:
         """The same object while the task is the same, so that its compiled code is found again."""
         given = cell.settings
         key = cell.task, in_full(given.env_args), given.adapter()
         if self._built is None or self._built[0] != key:
-            self._built = key, self._runner(cell).build_task()
+            source = self.code.sources.get(cell.task, given.task)
+            self._built = key, make_task(source, given.env_args, **given.adapter())
         return self._built[1]
 
-    def _check(self, cells: list[Cell]) -> CoveyError | None:
+    def _check(self, cells: list[PlannedRun]) -> CoveyError | None:
         cell = cells[0]
         try:
             spec = self._task(cell).spec
@@ -143,7 +133,9 @@ class Server:
         return None
 
     @contextlib.contextmanager
-    def _on_this_disk(self, request: Train, index: int) -> Iterator[tuple[Cell, Mirror | None]]:
+    def _on_this_disk(
+        self, request: Train, index: int
+    ) -> Iterator[tuple[PlannedRun, Mirror | None]]:
         cell = request.cells[index]
         if request.files is None:
             yield cell, None
@@ -166,7 +158,9 @@ class Server:
             self.connection.send(update)
             return bool(self.connection.recv())
 
-    def _train(self, cell: Cell, index: int, mirror: Mirror | None, together: Any) -> None:
+    def _train(self, cell: PlannedRun, index: int, mirror: Mirror | None, together: Any) -> None:
+        from covey.training.loop import Run
+
         folder = RunFolder(cell.path)
         told_at, sent = -math.inf, folder.checkpoints()
 
@@ -184,7 +178,10 @@ class Server:
         with folder.locked():
             folder.write_settings(cell.settings)  # a machine of a cluster has not been sent them
             with self._starting:  # the first of several threads compiles for all
-                run = self._runner(cell, report).start(folder, self._task(cell))
+                task = self._task(cell)
+                quiet = {"verbose": False, "devices": cell.settings.devices or 1}
+                settings = fit_to_task(cell.settings.model_copy(update=quiet), task.spec)
+                run = Run(settings, task, folder, (*self.code.callbacks, report))
             # The study says how to go on, and the run's own advice may name a scratch folder.
             run.display.say = lambda *_, **__: None  # type: ignore[method-assign]
             with run:

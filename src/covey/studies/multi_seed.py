@@ -1,28 +1,30 @@
 """Several seeds of one run, side by side."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from covey.api import Runner
+from covey.config.settings import Settings
 from covey.core.errors import RunError, SettingsError
 from covey.storage.folder import CONFIG, fresh_folder, require_unused, run_prefix
-from covey.studies.cells import (
+from covey.studies.execute.dispatch import dispatching
+from covey.studies.execute.tally import Tally
+from covey.studies.plan.grid import read_seeds
+from covey.studies.plan.ingredients import ingredients
+from covey.studies.plan.runs import (
     DONE,
     INGREDIENTS,
     OTHER_SETTINGS,
     difference,
-    seed_cells,
+    seed_runs,
     status,
     write_ingredients,
 )
-from covey.studies.dispatch import dispatching
-from covey.studies.ingredients import ingredients
-from covey.studies.plan import read_seeds
-from covey.studies.progress import Tally
-from covey.studies.report import Report, read_report
+from covey.studies.report.report import Report, read_report
 from covey.studies.study import require_success, resumable
 
 
@@ -48,12 +50,20 @@ class SeedsResult:
 class Seeds:
     """A runner for several seeds. Its folder holds an ordinary run folder for each."""
 
-    def __init__(self, runner: Runner, seeds: int | list[int]) -> None:
-        self.runner, self.settings = runner, runner.settings
-        self.seeds = read_seeds(seeds, first=runner.settings.seed)
+    def __init__(
+        self,
+        settings: Settings,
+        seeds: int | list[int],
+        source: Any,
+        out: Path | None,
+        callbacks: Sequence[Any],
+        notices: Sequence[str],
+    ) -> None:
+        self.settings, self.seeds = settings, read_seeds(seeds, first=settings.seed)
+        self.source, self.out, self.callbacks, self.notices = source, out, callbacks, notices
 
     def _folder(self) -> Path:
-        if (out := self.runner.out) is None:
+        if (out := self.out) is None:
             return fresh_folder(self.settings.log_dir, f"{run_prefix(self.settings)}s").absolute()
         if not any(out.glob(f"seed*/{CONFIG}")):
             require_unused(out)
@@ -63,9 +73,9 @@ class Seeds:
         """Train the seeds that are not finished. If one fails, the rest are trained first."""
         if mode not in ("train", "benchmark"):
             raise SettingsError(f"with seeds, the mode is train or benchmark, not {mode!r}")
-        runner, settings, folder = self.runner, self.settings, self._folder()
-        parts = ingredients(settings, runner.source)
-        cells = seed_cells(settings.task, settings.algo, folder, settings, self.seeds, parts)
+        settings, folder = self.settings, self._folder()
+        parts = ingredients(settings, self.source)
+        cells = seed_runs(settings.task, settings.algo, folder, settings, self.seeds, parts)
         for cell in cells:
             if reason := difference(cell):
                 keep = f", or delete each seed's {INGREDIENTS} if the change does not matter"
@@ -77,11 +87,11 @@ class Seeds:
                 write_ingredients(cell.path, parts)
         missing = [cell for cell in cells if status(cell.path) not in DONE]
         tally = Tally(len(missing), settings.verbose)
-        for notice in runner.notices:
+        for notice in self.notices:
             tally.say(f"Note: {notice}", always=True)
         if missing:
-            sources = {} if isinstance(runner.source, str) else {settings.task: runner.source}
-            workers = dispatching(missing, tally, sources=sources, callbacks=runner.callbacks)
+            sources = {} if isinstance(self.source, str) else {settings.task: self.source}
+            workers = dispatching(missing, tally, sources=sources, callbacks=self.callbacks)
             with resumable(folder), workers as dispatcher:
                 dispatcher.train_all(missing)
         result = SeedsResult(folder, [cell.path for cell in cells])

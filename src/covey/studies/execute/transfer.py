@@ -9,8 +9,8 @@ from pathlib import Path
 from covey.core.errors import RunError, SettingsError
 from covey.storage.files import replacing, writing
 from covey.storage.folder import CONFIG, RECORD
-from covey.studies.cells import ERROR
-from covey.studies.messages import Files
+from covey.studies.execute.messages import Files
+from covey.studies.plan.runs import ERROR
 
 MOST_CODE_BYTES = 100 * 2**20
 

@@ -11,14 +11,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from covey.compat.xuance.configs import is_whole_config
 from covey.config.settings import Settings
 from covey.config.stored import is_whole
+from covey.config.task_options import is_whole_config
 from covey.core.errors import CoveyError, RunError
 from covey.core.formats import FORMAT_VERSION, check_version
 from covey.storage.files import write_text, writing
 from covey.storage.folder import CONFIG, RunFolder
-from covey.studies.former import as_in_format_1
+from covey.studies.plan.former import as_in_format_1
 
 MANIFEST, ERROR, SUPERSEDED = "study.json", "error.txt", "superseded"
 INGREDIENTS, OTHER_SETTINGS = "ingredients.json", "other settings"
@@ -31,7 +31,7 @@ INCIDENTAL = (
 
 
 @dataclass(frozen=True)
-class Cell:
+class PlannedRun:
     task: str
     arm: str
     path: Path
@@ -42,16 +42,16 @@ class Cell:
         return f"{self.arm} on {self.task}, seed {self.settings.seed}"
 
 
-def seed_cells(
+def seed_runs(
     task: str, arm: str, parent: Path, base: Settings, seeds: list[int], parts: Mapping[str, str]
-) -> list[Cell]:
+) -> list[PlannedRun]:
     def with_seed(seed: int) -> Settings:
         options = base.env_args
         if is_whole_config(options) and options.get("seed") == base.seed:
             options = options | {"seed": seed}
         return base.model_copy(update={"seed": seed, "env_args": options})
 
-    return [Cell(task, arm, parent / f"seed{seed}", with_seed(seed), parts) for seed in seeds]
+    return [PlannedRun(task, arm, parent / f"seed{seed}", with_seed(seed), parts) for seed in seeds]
 
 
 def essentials(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -129,7 +129,7 @@ def changed_ingredient(folder: Path, parts: Mapping[str, str]) -> str | None:
     return next((name for name, digest in parts.items() if known.get(name, digest) != digest), None)
 
 
-def difference(cell: Cell) -> str | None:
+def difference(cell: PlannedRun) -> str | None:
     """What sets the run in the cell's folder apart from the one that the cell asks for."""
     if not (cell.path / CONFIG).exists():
         return None
@@ -151,11 +151,11 @@ def numbered(path: Path) -> Iterator[Path]:
     yield from (path.with_name(f"{path.name}-{number}") for number in itertools.count(2))
 
 
-def _shelf(cell: Cell, study: Path, settings_digest: str) -> Path:
+def _shelf(cell: PlannedRun, study: Path, settings_digest: str) -> Path:
     return study / SUPERSEDED / f"{cell.path.relative_to(study)}-{settings_digest}"
 
 
-def earlier_run(cell: Cell, study: Path) -> Path | None:
+def earlier_run(cell: PlannedRun, study: Path) -> Path | None:
     """Where the run that the cell asks for is, in its place or on the shelf."""
     shelf = _shelf(cell, study, digest(essentials(cell.settings.effective())))
     for path in (cell.path, *sorted(shelf.parent.glob(f"{shelf.name}*"))):
@@ -164,7 +164,7 @@ def earlier_run(cell: Cell, study: Path) -> Path | None:
     return None
 
 
-def make_room(cell: Cell, study: Path) -> str | None:
+def make_room(cell: PlannedRun, study: Path) -> str | None:
     """Shelve another run, and bring back the cell's own. Returns why it shelved, if it did."""
 
     def move(source: Path, target: Path) -> None:
@@ -184,7 +184,7 @@ def make_room(cell: Cell, study: Path) -> str | None:
     return reason
 
 
-def write_manifest(study: Path, cells: Iterable[Cell], problems: Iterable[str] = ()) -> None:
+def write_manifest(study: Path, cells: Iterable[PlannedRun], problems: Iterable[str] = ()) -> None:
     """List the runs that are the study now. The report reads these and no others."""
     runs = [
         {"task": cell.task, "arm": cell.arm, "path": cell.path.relative_to(study).as_posix()}

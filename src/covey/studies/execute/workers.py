@@ -17,7 +17,7 @@ import cloudpickle
 from covey.core.cores import core_numbers, usable_cores
 from covey.core.errors import RunError
 from covey.core.processes import Worker
-from covey.studies.messages import CountDevices, Died, Setup, Update
+from covey.studies.execute.messages import CountDevices, Died, Setup, Update
 
 POLL_SECONDS = 0.1
 SECONDS_TO_SAVE = 5.0
@@ -45,7 +45,7 @@ class Process:
         self._scratch = tempfile.TemporaryDirectory(prefix="covey-") if own_disk else None
         scratch = self._scratch.name if self._scratch else None
         self._setup: Setup | None = replace(setup, scratch=scratch)
-        self._worker = Worker("covey.studies.worker")
+        self._worker = Worker("covey.studies.execute.server")
         self._busy = threading.Lock()
 
     def ask(self, message: bytes) -> bytes:

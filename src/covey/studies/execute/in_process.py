@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from covey.studies.messages import Setup, Update, UserCode
-from covey.studies.pool import Link, Pool
-from covey.studies.worker import Server
+from covey.studies.execute.messages import Setup, Update, UserCode
+from covey.studies.execute.server import Server
+from covey.studies.execute.workers import Link, Pool
 
 
 class _Call:

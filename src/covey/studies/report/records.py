@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from covey.compat.xuance.configs import task_keys
+from covey.config.task_options import task_keys
 from covey.core.errors import CoveyError, RunError, unknown
 from covey.storage.folder import CONFIG, RECORD, RunFolder
 from covey.storage.metrics import read_metrics
-from covey.studies.cells import (
+from covey.studies.plan.runs import (
     DONE,
     ERROR,
     MANIFEST,
@@ -49,6 +49,22 @@ class RunRecord:
     @property
     def score(self) -> float:
         return float(self.values[-1] if self.final is None else self.final)
+
+    @property
+    def names(self) -> dict[str, Any]:
+        return {"task": self.task, "arm": self.arm, "seed": self.seed}
+
+    def facts(self) -> dict[str, Any]:
+        """Its row of runs.csv."""
+        evaluation = self.record["evaluation"]
+        return self.names | {
+            "algo": self.settings["algo"],
+            "score": self.score,
+            "return": evaluation["mean_return"],
+            "win_rate": evaluation.get("win_rate"),
+            **{name: self.record[name] for name in ("steps", "seconds", "team_reward")},
+            "path": str(self.path),
+        }
 
 
 @dataclass

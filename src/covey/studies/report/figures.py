@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from covey.maths.intervals import mean_band
-from covey.studies.report import Report
-from covey.studies.statistics import Estimate
+from covey.studies.report.bootstrap import Estimate
+from covey.studies.report.results import Results
 
 MOST_ROWS = 20
 _TAB20 = matplotlib.colormaps["tab20"]
@@ -48,7 +48,7 @@ def _figure(width: float, least_height: float, names: Sequence[str]) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def _colours(report: Report, shown: Sequence[str]) -> list[Any]:
+def _colours(report: Results, shown: Sequence[str]) -> list[Any]:
     """An arm keeps its colour from figure to figure, while there are enough."""
     order = report.arms if len(report.arms) <= len(COLOURS) else shown
     return [COLOURS[order.index(arm)] for arm in shown]
@@ -69,7 +69,7 @@ def _cut(count: int) -> str:
     return f" (the first {MOST_ROWS} of {count})" if count > MOST_ROWS else ""
 
 
-def task_figure(report: Report, task: str) -> Figure:
+def task_figure(report: Results, task: str) -> Figure:
     """Curves against steps and seconds, beside the final scores, which serve as their legend."""
     arms = report.ranked(task)[:MOST_ROWS]
     colours = _colours(report, arms)
@@ -97,7 +97,7 @@ def task_figure(report: Report, task: str) -> Figure:
     return figure
 
 
-def iqm_figure(report: Report) -> Figure:
+def iqm_figure(report: Results) -> Figure:
     arms = sorted(report.iqm, key=lambda arm: -report.iqm[arm].value)[:MOST_ROWS]
     figure = _figure(7, 1.5, arms)
     axes = figure.add_subplot(xlabel=f"IQM of scaled {report.metric}{_cut(len(report.iqm))}")
@@ -105,7 +105,7 @@ def iqm_figure(report: Report) -> Figure:
     return figure
 
 
-def improvement_figure(report: Report) -> Figure:
+def improvement_figure(report: Results) -> Figure:
     pairs = report.comparisons[:MOST_ROWS]
     figure = _figure(7, 1.5, [name for pair in pairs for name in [max(pair[1:3], key=len)]])
     label = f"P(left is higher than right){_cut(len(report.comparisons))}"

@@ -18,20 +18,20 @@ from covey.core.processes import can_start_workers, pickle_for_workers
 from covey.core.terminal import readable
 from covey.storage.files import write_text
 from covey.storage.folder import RunFolder, policy_path
-from covey.studies.cells import DONE, ERROR, Cell, status, write_ingredients
-from covey.studies.in_process import InProcessPool
-from covey.studies.messages import Check, Died, Setup, Train, Update, UserCode
-from covey.studies.pool import SECONDS_TO_SAVE, LocalPool, MachineLost, Pool
-from covey.studies.progress import Tally
+from covey.studies.execute.in_process import InProcessPool
+from covey.studies.execute.messages import Check, Died, Setup, Train, Update, UserCode
+from covey.studies.execute.tally import Tally
+from covey.studies.execute.transfer import Mirror, unpack, user_modules
+from covey.studies.execute.workers import SECONDS_TO_SAVE, LocalPool, MachineLost, Pool
+from covey.studies.plan.runs import DONE, ERROR, PlannedRun, status, write_ingredients
 from covey.studies.text import first_line
-from covey.studies.transfer import Mirror, unpack, user_modules
 
 MOST_LOSSES = 5
 Judge = Callable[[Mapping[str, float]], bool]
 """Sees each row that has an evaluation, and says whether to stop the run."""
 
 
-def _start_policy(cell: Cell) -> Path | None:
+def _start_policy(cell: PlannedRun) -> Path | None:
     return None if cell.settings.init_from is None else policy_path(cell.settings.init_from)
 
 
@@ -70,16 +70,16 @@ class Dispatcher:
                     self.tally.say("Note: a worker was lost; its run will resume on another")
         return Died(f"its worker was lost {MOST_LOSSES} times: {cause}")
 
-    def check(self, cells: Iterable[Cell]) -> None:
+    def check(self, cells: Iterable[PlannedRun]) -> None:
         """Build each task in a worker, and refuse the options or algorithms that do not fit it."""
-        by_task: dict[Any, dict[str, Cell]] = {}
+        by_task: dict[Any, dict[str, PlannedRun]] = {}
         for cell in cells:
             if (policy := _start_policy(cell)) and not policy.is_file():
                 raise SettingsError(f"{cell}: init_from names no policy: {policy}")
             key = cell.task, in_full(cell.settings.env_args), cell.settings.log_info
             by_task.setdefault(key, {}).setdefault(cell.settings.algo, cell)
 
-        def check(alike: list[Cell]) -> None:
+        def check(alike: list[PlannedRun]) -> None:
             problem = self._request(lambda: Check(alike))
             if isinstance(problem, SettingsError):
                 raise problem
@@ -89,7 +89,7 @@ class Dispatcher:
 
         self.run_all(partial(check, list(alike.values())) for alike in by_task.values())
 
-    def train_all(self, cells: Sequence[Cell]) -> None:
+    def train_all(self, cells: Sequence[PlannedRun]) -> None:
         """Neighbours mostly share a compiled program, so they go in order."""
         batches = []
         for _, group in itertools.groupby(cells, lambda cell: (cell.task, cell.arm)):
@@ -100,7 +100,7 @@ class Dispatcher:
             batches += [seeds[first : first + size] for first in range(0, len(seeds), size)]
         self.run_all(partial(self.train, batch) for batch in batches)
 
-    def train(self, cells: list[Cell], judge: Judge | None = None) -> None:
+    def train(self, cells: list[PlannedRun], judge: Judge | None = None) -> None:
         """Blocks until each cell's folder holds its result or its error."""
 
         def hear(update: Update) -> bool:
@@ -137,7 +137,7 @@ class Dispatcher:
         for cell, error in zip(cells, errors, strict=True):
             self._conclude(cell, error)
 
-    def _conclude(self, cell: Cell, error: str | None) -> None:
+    def _conclude(self, cell: PlannedRun, error: str | None) -> None:
         if (state := status(cell.path)) in DONE:
             score = RunFolder(cell.path).record()["evaluation"]["mean_return"]
             text = f"{'stopped early at ' * (state == 'stopped')}return {readable(score)}"
@@ -149,7 +149,7 @@ class Dispatcher:
 
 
 def _user_code(
-    cells: Sequence[Cell], sources: dict[str, Any], callbacks: Sequence[Any]
+    cells: Sequence[PlannedRun], sources: dict[str, Any], callbacks: Sequence[Any]
 ) -> UserCode:
     """Only what these cells use, since the rest may not pickle."""
     tasks = [cell.settings.task.partition("/") for cell in cells]
@@ -163,7 +163,7 @@ def _user_code(
     )
 
 
-def _setup(cells: Sequence[Cell], code: UserCode, send_modules: bool) -> Setup:
+def _setup(cells: Sequence[PlannedRun], code: UserCode, send_modules: bool) -> Setup:
     parts = [*code.sources.values(), *code.families.values(), *code.callbacks]
     parts += [algorithm.part for algorithm in code.algorithms.values()]
     parts += [spec.entry_point for spec in code.gymnasium_ids.values()]
@@ -181,7 +181,7 @@ def _setup(cells: Sequence[Cell], code: UserCode, send_modules: bool) -> Setup:
 
 @contextlib.contextmanager
 def dispatching(
-    cells: Sequence[Cell],
+    cells: Sequence[PlannedRun],
     tally: Tally,
     *,
     sources: dict[str, Any],
@@ -194,7 +194,7 @@ def dispatching(
     with contextlib.ExitStack() as stack:
         pool: Pool
         if ray is not None:
-            from covey.studies.cluster import RayPool, connected
+            from covey.studies.execute.cluster import RayPool, connected
 
             setup = _setup(cells, code, send_modules=True)
             stack.enter_context(connected(ray))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from covey.studies.cells import Cell
+from covey.studies.plan.runs import PlannedRun
 
 Files = dict[str, bytes | None]
 """Contents by relative path. None stands for a file that has been removed."""
@@ -43,14 +43,14 @@ class CountDevices:
 class Check:
     """Build the task that these cells share. Answered by the error in them, if any."""
 
-    cells: list[Cell]
+    cells: list[PlannedRun]
 
 
 @dataclass(frozen=True)
 class Train:
     """Answered by `Update`s, then by each cell's error text or None. Cells run side by side."""
 
-    cells: list[Cell]
+    cells: list[PlannedRun]
     files: list[Files] | None
     """Each run folder so far, where the worker cannot read it."""
     start_policy: bytes | None

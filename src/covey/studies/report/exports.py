@@ -6,14 +6,12 @@ import json
 import math
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from covey.storage.files import write_text
-from covey.studies.records import RunRecord
+from covey.studies.report.records import RunRecord
+from covey.studies.report.results import Results
 from covey.studies.text import spreadsheet_text
-
-if TYPE_CHECKING:
-    from covey.studies.report import Report
 
 Row = dict[str, Any]
 
@@ -33,26 +31,10 @@ def write_csv(path: Path, rows: Sequence[Row]) -> None:
     write_text(path, text.getvalue())
 
 
-def _names(run: RunRecord) -> Row:
-    return {"task": run.task, "arm": run.arm, "seed": run.seed}
-
-
-def facts(run: RunRecord) -> Row:
-    record, evaluation = run.record, run.record["evaluation"]
-    return _names(run) | {
-        "algo": run.settings["algo"],
-        "score": run.score,
-        "return": evaluation["mean_return"],
-        "win_rate": evaluation.get("win_rate"),
-        **{name: record[name] for name in ("steps", "seconds", "team_reward")},
-        "path": str(run.path),
-    }
-
-
-def tables(report: Report) -> dict[str, Callable[[], list[Row]]]:
+def tables(report: Results) -> dict[str, Callable[[], list[Row]]]:
     def curves() -> list[Row]:
         return [
-            _names(run) | {"step": int(step), "seconds": float(seconds), "value": float(value)}
+            run.names | {"step": int(step), "seconds": float(seconds), "value": float(value)}
             for run in report.runs
             for step, seconds, value in zip(
                 run.curves["step"], run.curves["seconds"], run.values, strict=True
@@ -69,7 +51,7 @@ def tables(report: Report) -> dict[str, Callable[[], list[Row]]]:
         ]
 
     return {
-        "runs": lambda: [facts(run) for run in report.runs],
+        "runs": lambda: [run.facts() for run in report.runs],
         "curves": curves,
         "summary": report.summary,
         "iqm": lambda: [{"arm": arm} | value._asdict() for arm, value in report.iqm.items()],
@@ -103,7 +85,7 @@ def _marl_eval_run(run: RunRecord) -> Row:
     return steps | {"absolute_metrics": {name: last[name] for name in metrics}}
 
 
-def marl_eval(report: Report) -> Row:
+def marl_eval(report: Results) -> Row:
     """Environment, task, algorithm, run, and then each evaluation."""
     tasks, arms = _lower_case(report.tasks), _lower_case(report.arms)
     data: Row = {}
@@ -116,7 +98,7 @@ def marl_eval(report: Report) -> Row:
     return data
 
 
-def write_all(report: Report, folder: Path) -> None:
+def write_all(report: Results, folder: Path) -> None:
     for name, rows in tables(report).items():
         write_csv(folder / f"{name}.csv", rows())
     write_text(folder / "marl_eval.json", json.dumps(marl_eval(report)) + "\n")

@@ -9,8 +9,9 @@ from typing import Any
 from covey.core.cores import usable_cores
 from covey.core.errors import RunError, SettingsError, missing_extra
 from covey.core.processes import can_start_workers
-from covey.studies.messages import Setup
-from covey.studies.pool import (
+from covey.studies.execute.messages import Setup
+from covey.studies.execute.ray_guard import PRIVATE_NODE, private_ray, without_uv_upload
+from covey.studies.execute.workers import (
     POLL_SECONDS,
     SECONDS_TO_SAVE,
     Closing,
@@ -19,7 +20,6 @@ from covey.studies.pool import (
     Pool,
     Process,
 )
-from covey.studies.ray_guard import PRIVATE_NODE, private_ray, without_uv_upload
 from covey.studies.text import first_line
 
 LOCAL = "local"

@@ -4,8 +4,6 @@ import itertools
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from os import PathLike
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,9 +12,9 @@ from covey.core.errors import SettingsError, unknown
 from covey.core.tables import format_table, screen_width, wrap
 from covey.core.terminal import readable
 from covey.maths.intervals import mean_band
-from covey.studies import exports, statistics
-from covey.studies.records import Found, RunRecord, collect
-from covey.studies.statistics import LEAST_SEEDS, Estimate
+from covey.studies.report import bootstrap
+from covey.studies.report.bootstrap import LEAST_SEEDS, Estimate
+from covey.studies.report.records import Found, RunRecord
 
 MOST_ARMS_IN_ALL_PAIRS = 12
 ALL_TASKS = "all shared tasks"
@@ -48,7 +46,7 @@ def _cells(estimate: Estimate) -> list[str]:
     return [readable(value), "none" if math.isnan(low) else f"{readable(low)} to {readable(high)}"]
 
 
-class Report:
+class Results:
     """Runs grouped by task and arm. The runs of a group differ in nothing but their seed."""
 
     def __init__(self, found: Found, metric: str) -> None:
@@ -106,7 +104,7 @@ class Report:
         """Each arm's interquartile mean of scaled scores, over the tasks that all arms have."""
         tasks = self._shared_tasks(*self.arms)
         return {
-            arm: statistics.interquartile_mean([self.scaled(task, arm) for task in tasks])
+            arm: bootstrap.interquartile_mean([self.scaled(task, arm) for task in tasks])
             for arm in (self.arms if tasks else [])
         }
 
@@ -115,10 +113,10 @@ class Report:
         if not (tasks := self._shared_tasks(first, second) if task is None else [task]):
             raise SettingsError(f"there is no task with runs of both {first} and {second}")
         ours, theirs = ([self.scores(each, arm) for each in tasks] for arm in (first, second))
-        chance = statistics.improvement(ours, theirs)
+        chance = bootstrap.improvement(ours, theirs)
         if min(map(len, ours + theirs)) < LEAST_SEEDS:
             verdict = "too few seeds to tell"
-        elif statistics.differ(ours, theirs, chance):
+        elif bootstrap.differ(ours, theirs, chance):
             verdict = f"{first if chance.value > 0.5 else second} is higher"
         else:
             verdict = "cannot tell them apart with these seeds"
@@ -168,7 +166,7 @@ class Report:
         rows = []
         for task, arms in self.groups.items():
             for arm, runs in arms.items():
-                facts = [exports.facts(run) for run in runs]
+                facts = [run.facts() for run in runs]
                 row = {"task": task, "arm": arm, "seeds": len(runs), "metric": self.metric}
                 row |= zip(("mean", "low", "high"), self.mean(task, arm), strict=True)
                 for name in ("win_rate", "steps", "seconds"):
@@ -213,49 +211,3 @@ class Report:
         remarks += [f"FAILED: {failure}" for failure in self.failures]
         lines += [line for remark in remarks for line in wrap(remark, width)]
         return "\n".join(lines).rstrip()
-
-    def frame(
-        self, kind: Literal["runs", "curves", "summary", "iqm", "comparisons"] = "runs"
-    ) -> Any:
-        """One of the CSV tables as a pandas data frame."""
-        try:
-            import pandas
-        except ImportError:
-            raise SettingsError("a data frame needs pandas: pip install pandas") from None
-        if kind not in (tables := exports.tables(self)):
-            raise unknown("table", kind, tables)
-        return pandas.DataFrame(tables[kind]())
-
-    def write(self, out: str | PathLike[str]) -> Path:
-        """Write the page, the figures, the CSV files and the JSON. Returns the page's path."""
-        from covey.studies.page import write_page
-
-        folder = Path(out).expanduser()
-        page = write_page(self, folder)
-        exports.write_all(self, folder)
-        return page
-
-
-def read_report(*folders: str | PathLike[str], metric: str = "return") -> Report:
-    if not folders:
-        raise SettingsError("name a study, or folders that hold runs")
-    return Report(collect([Path(folder).expanduser() for folder in folders], metric), metric)
-
-
-def report(
-    *folders: str | PathLike[str],
-    out: str | PathLike[str] | Literal[False] | None = None,
-    metric: str = "return",
-    verbose: bool = True,
-) -> Report:
-    """Compare the runs under `folders`: print the tables, and write the page and its files.
-
-    They go to `out`, or else to `report` in the first folder. With `out=False` none is written.
-    """
-    result = read_report(*folders, metric=metric)
-    text = str(result) if verbose else ""
-    if out is not False:
-        text += f"\nThe report is {result.write(out or Path(folders[0], 'report'))}"
-    if verbose:
-        print(text)
-    return result

@@ -7,9 +7,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from covey.storage.files import replacing, write_text, writing
-from covey.studies import figures
-from covey.studies.plan import folder_names
-from covey.studies.report import Report, Table
+from covey.studies.plan.grid import folder_names
+from covey.studies.report import figures
+from covey.studies.report.results import Results, Table
 
 PAGE = "report.html"
 HEAD = """<!doctype html>
@@ -52,7 +52,7 @@ def _list(kind: str, items: list[str]) -> str:
     return f'<ul class="{kind}">{"".join(_tag("li", item) for item in items)}</ul>' if items else ""
 
 
-def write_page(report: Report, folder: Path) -> Path:
+def write_page(report: Results, folder: Path) -> Path:
     """Each figure is in the page, and beside it as SVG and PNG."""
     pictures = folder / "figures"
     with writing(pictures):

@@ -1,0 +1,1 @@
+"""Compare finished runs: statistics, tables, figures and the page."""
