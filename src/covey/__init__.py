@@ -19,6 +19,8 @@ _MODULES = {
     "algorithms.on_policy.critics": ("Critic", "Estimator"),
     "algorithms.value.mixers": ("Mixer",),
     "envs.base": ("Env",),
+    "envs.wrapper": ("Wrapper",),
+    "envs.builtin.task": ("make",),
     "envs.check": ("check",),
     "envs.adapters.xuance": ("RawMultiAgentEnv",),
     "compat.xuance.configs": ("load_yaml", "recursive_dict_update", "REGISTRY_MULTI_AGENT_ENV"),

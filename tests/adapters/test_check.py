@@ -109,7 +109,7 @@ def test_a_compiled_environments_shapes(flaw, message):
 
 def test_a_ready_compiled_environment_is_used_as_it_is():
     env = Counter()
-    assert adapt(env, {}, name="counter", log_info=("t",)).original is env
+    assert adapt(env, {}, name="counter", log_info=("t",)).env is env
     with pytest.raises(SettingsError, match="unknown log_info key 'tt'"):
         adapt(env, {}, name="counter", log_info=("tt",))
     with pytest.raises(SettingsError, match="already built"):

@@ -21,7 +21,7 @@ def built(env_id, **options):
 @pytest.mark.parametrize(("last_move", "true_end"), [("TELL", True), ("NOTHING", False)])
 def test_the_riddle_answered_on_its_last_step_is_a_true_end(last_move, true_end):
     env = built("switch_riddle")
-    riddle, state, step = env.original.env, env.reset(KEY), jax.jit(env.step)
+    riddle, state, step = env.env.env, env.reset(KEY), jax.jit(env.step)
     for count in range(1, riddle.max_steps + 1):
         last = count == riddle.max_steps
         actions = np.full(3, riddle.game_actions[last_move if last else "NOTHING"], np.int32)
@@ -41,7 +41,7 @@ def test_the_coin_games_last_round_is_a_time_out():
 
 
 def test_an_overcooked_layout_by_name():
-    assert built("overcooked", layout="asymm_advantages").original.env.width == 9
+    assert built("overcooked", layout="asymm_advantages").env.env.width == 9
     with pytest.raises(SettingsError, match="did you mean 'coord_ring'"):
         built("overcooked", layout="coord_rng")
 
@@ -49,7 +49,7 @@ def test_an_overcooked_layout_by_name():
 def test_get_world_state_is_the_state():
     env = built("MPE_simple_facmac_3a_v1")
     state = jax.jit(env.reset)(KEY)
-    expected = jax.jit(env.original.env.get_world_state)(state.inner)
+    expected = jax.jit(env.env.env.get_world_state)(state.inner)
     np.testing.assert_allclose(env.observe(state).state, np.hstack(jax.tree.leaves(expected)))
 
 
@@ -69,7 +69,7 @@ def test_mabraxs_limit_is_a_time_out_with_its_last_observation(monkeypatch):
 @pytest.mark.parametrize("env_id", ["storm", "storm_2p", "storm_np"])
 def test_storm(env_id):
     env = built(env_id, num_inner_steps=12)
-    storm, step, rng = env.original.env, jax.jit(env.step), np.random.default_rng(0)
+    storm, step, rng = env.env.env, jax.jit(env.step), np.random.default_rng(0)
     state, (_, inner), own_step = env.reset(KEY), storm.reset(KEY), jax.jit(storm.step_env)
     assert [agent.key for agent in env.spec.agents] == storm.agents
     for count in range(1, 13):

@@ -94,11 +94,11 @@ def test_jaxmarl_mpe(capfd):
     env = adapt("jaxmarl/MPE_simple_speaker_listener_v4", {"max_steps": 2}, name="jaxmarl")
     assert capfd.readouterr().out == ""
     key, actions, step = jax.random.key(0), np.array([2, 4]), jax.jit(env.step)
-    state, (_, inner) = jax.jit(env.reset)(key), env.original.env.reset(key)
+    state, (_, inner) = jax.jit(env.reset)(key), env.env.env.reset(key)
     for count in range(1, env.spec.max_steps + 1):
         state, outcome = step(state, actions, key)
         own = dict(zip(env.spec.names, actions, strict=True))
-        observations, inner, rewards, dones, _ = jax.jit(env.original.env.step_env)(key, inner, own)
+        observations, inner, rewards, dones, _ = jax.jit(env.env.env.step_env)(key, inner, own)
         for index, name in enumerate(env.spec.names):
             row = env.observe(state).vector[index, : len(observations[name])]
             np.testing.assert_allclose(row, observations[name], atol=1e-6)
@@ -110,7 +110,7 @@ def test_jaxmarl_mpe(capfd):
 @pytest.mark.slow
 def test_jaxmarl_smax():
     env = adapt("jaxmarl/HeuristicEnemySMAX", {"map_name": "3m"}, name="smax")
-    assert (env.spec.n_agents, env.spec.state_size) == (3, env.original.env.state_size)
+    assert (env.spec.n_agents, env.spec.state_size) == (3, env.env.env.state_size)
     pool, rng = CompiledPool(env, 4), np.random.default_rng(0)
     seen, deaths, defeats = pool.reset(range(4)), 0, 0
     assert seen.action_mask[0, 0].tolist() == [True] * 5 + [False] * 3  # nobody is in range

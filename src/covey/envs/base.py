@@ -26,6 +26,8 @@ class Env(ABC):
     """
 
     spec: TeamSpec
+    task_name: str | None = None
+    """The built-in task that this is or wraps, such as `smax/3m`. None for a user's own."""
 
     @abstractmethod
     def reset(self, key: Array) -> Any:
@@ -47,16 +49,16 @@ class Env(ABC):
     # them where another layout is faster.
 
     def reset_batch(self, keys: Array) -> Any:
-        return _vmap(self.reset)(keys)
+        return vmap(self.reset)(keys)
 
     def step_batch(self, states: Any, actions: Array, keys: Array) -> tuple[Any, Outcome]:
-        return _vmap(self.step)(states, actions, keys)
+        return vmap(self.step)(states, actions, keys)
 
     def observe_batch(self, states: Any) -> Observation:
-        return _vmap(self.observe)(states)
+        return vmap(self.observe)(states)
 
 
-def _vmap(function: Any) -> Any:
+def vmap(function: Any) -> Any:
     import jax  # not at the top, so that worker processes start without it
 
     return jax.vmap(function)

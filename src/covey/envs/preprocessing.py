@@ -14,9 +14,10 @@ from covey.core.errors import SettingsError
 from covey.core.observations import decode_observation, encode_observation
 from covey.core.spaces import Box, Layout, map_boxes, read_like
 from covey.core.spec import TeamSpec
-from covey.core.trajectories import Array, Observation, Outcome
+from covey.core.trajectories import Observation
 from covey.envs.base import Env, PythonTask
 from covey.envs.vector.task import AdaptedTask
+from covey.envs.wrapper import Wrapper
 
 
 def _each_box(spec: TeamSpec, change: Callable[[Box], Box]) -> TeamSpec:
@@ -78,7 +79,7 @@ def read_as(task: Env | PythonTask, spec: TeamSpec) -> Env | PythonTask:
     if spec == task.spec:
         return task
     if isinstance(task, Env):
-        return _Reread(task.env if isinstance(task, _Reread) else task, spec)
+        return _Preprocessed(task.env if isinstance(task, _Preprocessed) else task, spec)
     assert isinstance(task, AdaptedTask)
     task = copy.copy(task)
     task.spec, task.config = spec, replace(task.config, spec=spec)
@@ -86,26 +87,17 @@ def read_as(task: Env | PythonTask, spec: TeamSpec) -> Env | PythonTask:
 
 
 @dataclass(frozen=True)
-class _Reread(Env):
+class _Preprocessed(Wrapper):
     env: Env
     spec: TeamSpec
 
-    def reset(self, key: Array) -> Any:
-        return self.env.reset(key)
-
-    def step(self, state: Any, actions: Array, key: Array) -> tuple[Any, Outcome]:
-        return self.env.step(state, actions, key)
-
-    def observe(self, state: Any) -> Observation:
-        seen, buffer = self.env.observe(state), []
+    def observation(self, observation: Observation, state: Any) -> Observation:
+        seen, rows = observation, []
         for index in range(self.spec.n_agents):
             image = None if seen.image is None else seen.image[index]
             own = decode_observation(self.env.spec, index, seen.vector[index], image, jnp)
-            buffer.append(encode_observation(self.spec, index, own, jnp))
-        vectors, images = zip(*buffer, strict=True)
+            rows.append(encode_observation(self.spec, index, own, jnp))
+        vectors, images = zip(*rows, strict=True)
         image = jnp.stack(images) if self.spec.image_shape else None
         whole = seen.state if self.spec.state_size else None
         return seen._replace(vector=jnp.stack(vectors), image=image, state=whole)
-
-    def render(self, state: Any) -> Any:
-        return self.env.render(state)

@@ -1,25 +1,25 @@
 """From a task's name, or the user's own class or factory, to an environment."""
 
-import importlib
 import re
 import sys
 import zlib
 from collections.abc import Mapping
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 from covey.config.stored import in_full, is_whole
 from covey.config.task_names import BUILT_IN_FAMILIES, CLASS_KEY, ENV_TIMEOUT, REGISTRY_ENV
-from covey.config.validation import Model
 from covey.core.errors import SettingsError
 from covey.envs.adapters.base import descends_from
 from covey.envs.adapters.dispatch import find_factory
 from covey.envs.adapters.factory import takes_config
 from covey.envs.base import JOINED_INSTEAD, Env, EnvPool, PythonTask
-from covey.envs.catalogue import check_task, task_options
+from covey.envs.builtin.task import BuiltInTask, make
+from covey.envs.catalogue import check_task
 from covey.envs.guard import EXTRA_BUILD_SECONDS, Guard
 from covey.envs.vector.probe import probe, without_broken_state
 from covey.envs.vector.task import AdaptedTask
+from covey.envs.wrapper import Wrapper
 
 Task = Env | PythonTask
 
@@ -30,6 +30,10 @@ def task_name(source: Any) -> str:
         return source
     if isinstance(source, partial):
         return _built_name(task_name(source.func), (source.args, source.keywords))
+    if isinstance(source, BuiltInTask):
+        return _built_name(f"python/covey:{source.task_name.replace('/', '_')}", source.options)
+    if isinstance(source, Wrapper):
+        return _built_name(task_name(type(source)), vars(source) | {"env": task_name(source.env)})
     if not hasattr(source, "__qualname__"):
         return _built_name(task_name(type(source)), getattr(source, "__dict__", ""))
     if "<locals>" in source.__qualname__:  # as with the parallel_env of each PettingZoo module
@@ -50,14 +54,11 @@ def _built_name(maker: str, options: Any) -> str:
     return f"{maker}<{zlib.crc32(described.encode()):08x}>"
 
 
-@lru_cache(maxsize=32)  # the same object each time, so that its compiled code is found again
-def _built_in(family: str, options: Model) -> Env:
-    import jax
-
-    env: Env = importlib.import_module(f"covey.envs.builtin.{family}.env").make(options)
-    for name in ("reset_batch", "step_batch", "observe_batch"):
-        setattr(env, name, jax.enable_x64(False)(getattr(env, name)))  # their rules assume 32 bits
-    return env
+def built_in_name(source: Any) -> str | None:
+    """The built-in task that an environment is or wraps. Nothing is built to find it."""
+    while isinstance(source, Wrapper):
+        source = source.env
+    return source.task_name if isinstance(source, BuiltInTask) else None
 
 
 def make_task(source: Any, env_args: Mapping[str, Any] | None = None, **adapter: Any) -> Task:
@@ -73,7 +74,7 @@ def make_task(source: Any, env_args: Mapping[str, Any] | None = None, **adapter:
         check_task(name, env_args)
         family, _, task_id = name.partition("/")
         if family in BUILT_IN_FAMILIES:
-            return _built_in(family, task_options(family, task_id, env_args))
+            return make(name, **env_args)
         source = REGISTRY_ENV.get(family, env_args.pop(CLASS_KEY, source))
         if callable(source) and takes_config(source, env_args):
             env_args = {"env_name": family, "env_id": task_id} | env_args
@@ -116,7 +117,7 @@ def adapt(
                 return AdaptedTask(stateless[0], [stateless[1], *notices], env_workers)
             return task
 
-    from covey.envs.adapters.compiled import check_compiled, with_plain_arrays
+    from covey.envs.adapters.compiled import PlainArrays, check_compiled
     from covey.envs.adapters.jaxmarl import JaxMarlEnv, check_options
 
     if env_workers:
@@ -126,7 +127,7 @@ def adapt(
             if isinstance(source, str) and source.startswith("jaxmarl/"):
                 check_options(env, env_args)
             env = JaxMarlEnv(env, tuple(log_info))
-        env = with_plain_arrays(env)
+        env = PlainArrays(env)
         check_compiled(env, log_info)
     return env
 
@@ -134,8 +135,7 @@ def adapt(
 def task_notices(task: Task, name: str, reads_state: bool = True) -> tuple[str, ...]:
     """What to tell the user about a task. A missing state matters only to those who read it."""
     notices = task.notices if isinstance(task, PythonTask) else ()
-    outside = name.partition("/")[0] not in BUILT_IN_FAMILIES
-    if isinstance(task, Env) and outside and not task.spec.state_size:
+    if isinstance(task, Env) and not built_in_name(task) and not task.spec.state_size:
         notices = (f"{name} has no state, {JOINED_INSTEAD}",)
     return tuple(note for note in notices if reads_state or not note.endswith(JOINED_INSTEAD))
 

@@ -1,7 +1,6 @@
 """Check a compiled environment by tracing it, and make its arrays plain ones."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -13,6 +12,7 @@ from covey.core.errors import TaskError, unknown
 from covey.core.spec import TeamSpec
 from covey.core.trajectories import Array, Observation, Outcome
 from covey.envs.base import Env
+from covey.envs.wrapper import Wrapper
 
 _KINDS: dict[str, Any] = {"booleans": jnp.bool_, "floats": jnp.floating}
 
@@ -45,94 +45,79 @@ def _trace(env: Env) -> tuple[Any, Any, Outcome, Observation]:
     return *first_states, result[1], observation
 
 
-def _is_key(array: Any) -> bool:
-    return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
+def _is_key(dtype: Any) -> bool:
+    return bool(jnp.issubdtype(dtype, jax.dtypes.prng_key))
 
 
-class _Unchanged(Env):
-    """A new identity for an environment. Compiled code is found again by identity, and the user's
-    own object may have been changed since it was last compiled, or may not be hashable.
-    """
+class _PlainResults(Wrapper):
+    """Lists and Python numbers in observations and outcomes become arrays."""
 
-    def __init__(self, env: Env) -> None:
-        self.original, self.spec = env, env.spec
-        for name in ("render", "reset_batch", "step_batch", "observe_batch"):
-            setattr(self, name, getattr(env, name))
-
-    def reset(self, key: Array) -> Any:
-        return self.original.reset(key)
-
-    def step(self, state: Any, actions: Array, key: Array) -> tuple[Any, Outcome]:
-        return self.original.step(state, actions, key)
-
-    def observe(self, state: Any) -> Observation:
-        return self.original.observe(state)
-
-
-@dataclass(frozen=True, eq=False)
-class _PlainArrays(Env):
-    """An environment with its typed keys, Python numbers and lists turned into plain arrays."""
-
-    env: Env
-    spec: TeamSpec
-    types: Any
-    """The state's tree, with the type of each leaf as the environment knows it."""
-
-    def _packed(self, state: Any) -> Any:
-        def pack(leaf: Any, dtype: Any) -> Any:
-            leaf = jnp.asarray(leaf)
-            if _is_key(leaf):
-                return jax.random.key_data(leaf)
-            return leaf.astype(dtype) if leaf.weak_type else leaf
-
-        return jax.tree.map(pack, state, self.types)
-
-    def _unpacked(self, state: Any) -> Any:
-        def unpack(leaf: Any, dtype: Any) -> Any:
-            is_key = jnp.issubdtype(dtype, jax.dtypes.prng_key)
-            return jax.random.wrap_key_data(leaf, dtype=dtype) if is_key else leaf
-
-        return jax.tree.map(unpack, state, self.types)
-
-    def reset(self, key: Array) -> Any:
-        return self._packed(self.env.reset(key))
-
-    def step(self, state: Any, actions: Array, key: Array) -> tuple[Any, Outcome]:
-        state, (rewards, *flags, info) = self.env.step(self._unpacked(state), actions, key)
-        terminated, truncated = (jnp.asarray(flag, bool) for flag in flags)
-        outcome = Outcome(jnp.asarray(rewards, jnp.float32), terminated, truncated, info)
-        return self._packed(state), outcome
-
-    def observe(self, state: Any) -> Observation:
+    def observation(self, observation: Observation, state: Any) -> Observation:
         def plain(part: Any) -> Any:
             return None if part is None else jnp.asarray(part, jnp.asarray(part).dtype)
 
-        return Observation(*map(plain, self.env.observe(self._unpacked(state))))
+        return Observation(*map(plain, observation))
+
+    def outcome(self, outcome: Outcome, state: Any, actions: Array, next_state: Any) -> Outcome:
+        rewards, terminated, truncated, info = outcome
+        flags = jnp.asarray(terminated, bool), jnp.asarray(truncated, bool)
+        return Outcome(jnp.asarray(rewards, jnp.float32), *flags, info)
+
+
+class PlainArrays(Wrapper):
+    """`env` without what training could not carry through a loop or save, such as typed keys.
+
+    It is also a new identity. Compiled code is found again by identity, and the user's own object
+    may have been changed since it was last compiled, or may not be hashable.
+    """
+
+    def __init__(self, env: Env) -> None:
+        first, second, _, _ = _trace(env)
+        # Casting must not turn a step's fraction into a whole number.
+        _check_same_state(first, second, lambda old, new: old.weak_type or old.dtype == new.dtype)
+        super().__init__(env)
+        self._inner = _PlainResults(env)
+        # A Python 0 in reset takes the type that step gives it, but an array keeps its own.
+        self._types = jax.tree.map(
+            lambda old, new: jnp.result_type(old, new) if old.weak_type else old.dtype,
+            first,
+            second,
+        )
+
+    def _packed(self, state: Any) -> Any:
+        def pack(leaf: Any, dtype: Any) -> Any:
+            return jax.random.key_data(leaf) if _is_key(dtype) else jnp.asarray(leaf, dtype)
+
+        return jax.tree.map(pack, state, self._types)
+
+    def _unpacked(self, state: Any) -> Any:
+        def unpack(leaf: Any, dtype: Any) -> Any:
+            return jax.random.wrap_key_data(leaf, dtype=dtype) if _is_key(dtype) else leaf
+
+        return jax.tree.map(unpack, state, self._types)
+
+    def reset(self, key: Array) -> Any:
+        return self._packed(self._inner.reset(key))
+
+    def reset_batch(self, keys: Array) -> Any:
+        return self._packed(self._inner.reset_batch(keys))
+
+    def step(self, state: Any, actions: Array, key: Array) -> tuple[Any, Outcome]:
+        state, outcome = self._inner.step(self._unpacked(state), actions, key)
+        return self._packed(state), outcome
+
+    def step_batch(self, states: Any, actions: Array, keys: Array) -> tuple[Any, Outcome]:
+        states, outcome = self._inner.step_batch(self._unpacked(states), actions, keys)
+        return self._packed(states), outcome
+
+    def observe(self, state: Any) -> Observation:
+        return self._inner.observe(self._unpacked(state))
+
+    def observe_batch(self, states: Any) -> Observation:
+        return self._inner.observe_batch(self._unpacked(states))
 
     def render(self, state: Any) -> np.ndarray:
         return self.env.render(self._unpacked(state))
-
-
-def with_plain_arrays(env: Env) -> Env:
-    """`env` as a new object, without what training could not carry through a loop or save."""
-    first, second, outcome, observation = _trace(env)
-
-    def settled(before: Any, after: Any) -> Any:
-        # A Python 0 in reset takes the type that step gives it, but an array keeps its own.
-        return jnp.result_type(before, after) if before.weak_type else before.dtype
-
-    def is_plain(value: Any) -> bool:
-        return hasattr(value, "dtype") and not value.weak_type and not _is_key(value)
-
-    given = [part for part in (*outcome[:3], *observation) if part is not None]
-    if all(map(is_plain, (*given, *jax.tree.leaves(first)))):
-        return _Unchanged(env)
-    types = jax.tree.map(settled, first, second)
-    # Casting must not turn a step's fraction into a whole number.
-    _check_same_state(
-        first, second, lambda before, after: before.weak_type or before.dtype == after.dtype
-    )
-    return _PlainArrays(env, env.spec, types)
 
 
 def check_compiled(env: Env, log_info: Iterable[str]) -> None:
