@@ -8,7 +8,7 @@ import pettingzoo
 import pytest
 from toy_envs import Walk
 
-from covey.core.errors import SettingsError, TaskError
+from covey.core.errors import SettingsError
 from covey.envs.random_play import random_actions
 from covey.envs.registry import adapt
 
@@ -67,7 +67,6 @@ def test_an_id_that_the_script_registered_reaches_workers(monkeypatch):
         ("sisl/pursuit-v1", {}, SettingsError, "did you mean 'sisl/pursuit-v6'"),
         ("pursuit-v6", {}, SettingsError, "did you mean 'sisl/pursuit-v6'"),
         ("sisl/pursuit-v6", {"n_evader": 1}, SettingsError, "did you mean 'n_evaders'"),
-        ("classic/tictactoe-v3", {}, TaskError, "take turns"),
     ],
 )
 def test_wrong_ids_and_options(name, options, error, message):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from outside_packages import mpe2_task
 
-from covey.core.errors import SettingsError, TaskError
+from covey.core.errors import SettingsError
 from covey.envs.random_play import random_actions
 from covey.envs.registry import adapt
 from covey.envs.vector.batch import CompiledPool
@@ -46,18 +46,6 @@ def test_mpe2(source, options, workers):
             assert (outcome.truncated[1], outcome.terminated[1]) == (step == 7, False)
         assert seen.action_mask is seen.alive is None
         assert workers or pool.render().std() > 0
-
-
-def test_an_aec_environment_that_takes_turns_is_refused():
-    simple_spread_v4 = mpe2_task("simple_spread_v4")
-
-    def turns():
-        env = simple_spread_v4.raw_env()
-        env.metadata = {}
-        return env
-
-    with pytest.raises(TaskError, match="take turns"):
-        adapt(turns, {}, name="turns")
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,8 @@ class TeamSpec:
     """How the task's convention joins the agents' rewards."""
     max_steps: int | None = None
     """The longest episode, where it is known."""
+    turn_based: bool = False
+    """Whether a step is one agent's turn. `Observation.alive` then says whose."""
 
     def __post_init__(self) -> None:
         if not self.agents:

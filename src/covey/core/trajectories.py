@@ -19,7 +19,7 @@ class Observation(NamedTuple):
     action_mask: Array | None = None
     """Booleans in the shape of `TeamSpec.action_slots`. None allows every real action."""
     alive: Array | None = None
-    """[agent] booleans: who acts now. The environment ignores the others' actions."""
+    """[agent] booleans: who acts now. The others are dead, absent or waiting for their turn."""
     state: Array | None = None
     """[state_size], for central critics and mixers only."""
     image: Array | None = None

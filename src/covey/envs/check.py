@@ -61,6 +61,7 @@ class CheckReport:
         lines = [f"{', '.join(names)}: {spaces}" for spaces, names in alike.items()]
         state = f"{spec.state_size} numbers" if spec.state_size else "the joined observations"
         lines += [f"State: {state}", f"Team reward: the {spec.team_reward} over the agents"]
+        lines += ["Turns: one agent acts in each step"] * spec.turn_based
         lines.append(f"Played: {self.steps:,} steps, {self.episodes:,} whole episodes")
         if self.steps_per_second:
             speed = f"{self.steps_per_second:,.0f} steps/s"
@@ -135,7 +136,7 @@ class _Inspection:
         self.notices: list[str] = []
         self.times: list[float] = []
         self.steps = self.episodes = 0
-        self.failed = self.rewarded = False
+        self.failed = self.rewarded = self.team_rewarded = False
         self.bounds = [_vector_bounds(agent.observation_space) for agent in self.spec.agents]
 
     def play(self, seeds: list[int], steps: int, patience: int, seconds: float) -> list[np.ndarray]:
@@ -171,6 +172,7 @@ class _Inspection:
 
     def _inspect(self, observation: Observation, outcome: Outcome, ages: np.ndarray) -> None:
         self.rewarded |= bool(outcome.rewards.any())
+        self.team_rewarded |= bool(outcome.rewards.sum(axis=1).any())
         found = [(fault, i, fault) for i, fault in faults(self.spec, observation, outcome)]
         found += self._outside_spaces(observation)
         if self.spec.max_steps and ages.max() > self.spec.max_steps:
@@ -236,6 +238,8 @@ class _Inspection:
             self.doubts.append(f"no episode ended in the {length:,} steps that there was time for")
         if not self.rewarded:
             self.doubts.append("every reward was zero, so random play gives nothing to learn from")
+        elif not self.team_rewarded:
+            self.doubts.append("the agents' rewards always cancel, so it is not a cooperative task")
 
 
 def _vector_bounds(space: Space) -> tuple[np.ndarray, np.ndarray]:

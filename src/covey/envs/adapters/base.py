@@ -32,6 +32,7 @@ class Adapter(ABC):
     """Whether an agent's own terminated or truncated flag takes it out of the episode."""
     team_reward: Literal["mean", "sum"] = "mean"
     max_steps: int | None = None
+    turn_based = False
 
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -97,6 +98,10 @@ class Adapter(ABC):
     def present(self, observations: Mapping[Any, Any]) -> Collection[Any]:
         """Who the environment says is alive."""
         return self.agents
+
+    def acting(self, alive: Collection[Any]) -> Collection[Any]:
+        """Those of the living whose actions the next step takes."""
+        return alive
 
     def masks(self) -> Mapping[Any, Any] | None:
         """Action masks that come by neither the observation nor the info."""

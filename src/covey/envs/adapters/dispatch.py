@@ -9,9 +9,8 @@ from covey.core.errors import SettingsError, TaskError, unknown
 from covey.envs.adapters import gymnasium, pettingzoo
 from covey.envs.adapters.base import Adapter, descends_from
 from covey.envs.adapters.factory import EnvFactory, from_callable, import_module
-from covey.envs.adapters.gymnasium import Gymnasium
-from covey.envs.adapters.pettingzoo import PettingZoo, Turns, without_checks
-from covey.envs.adapters.xuance import XuanCe
+from covey.envs.adapters.gymnasium import GymnasiumAdapter
+from covey.envs.adapters.xuance import XuanCeAdapter
 
 _REGISTRY_ID = re.compile(r"^(?!.*\.py$)([\w.-]+/[\w.-]+|[\w.-]+-v\d+)$")
 """It has a namespace or a version, which no name in Python has."""
@@ -40,8 +39,7 @@ def find_factory(source: Any, env_args: Mapping[str, Any]) -> EnvFactory:
             module_name if colon else "", attribute or task_id, options
         )
     module = import_module(module_name)
-    if not attribute:
-        attribute = next((n for n in ("parallel_env", "env") if hasattr(module, n)), "")
+    attribute = attribute or pettingzoo.module_factory(module)
     if not attribute:
         raise SettingsError(
             f"the module {module_name} has no parallel_env or env; "
@@ -60,19 +58,20 @@ def find_factory(source: Any, env_args: Mapping[str, Any]) -> EnvFactory:
 
 def adapter_for(env: Any) -> Adapter:
     """The adapter that fits `env`."""
-    env = without_checks(env)
+    env = pettingzoo.without_checks(env)
     if descends_from(env, "AECEnv"):
-        return Turns(env)
+        in_rounds = pettingzoo.is_parallelizable(env)
+        return pettingzoo.RoundAdapter(env) if in_rounds else pettingzoo.TurnAdapter(env)
     if descends_from(env, "RawMultiAgentEnv"):
-        return XuanCe(env)
+        return XuanCeAdapter(env)
     if descends_from(env, "JaxMARLWrapper"):
         raise TaskError("pass the JaxMARL environment itself, without JaxMARL's wrappers")
     if descends_from(env, "ParallelEnv") or callable(getattr(env, "action_space", None)):
-        return PettingZoo(env)
+        return pettingzoo.ParallelAdapter(env)
     if hasattr(env, "agents") and isinstance(getattr(env, "action_space", None), Mapping):
-        return XuanCe(env)
+        return XuanCeAdapter(env)
     if hasattr(env, "action_space") and hasattr(env, "observation_space"):
-        return Gymnasium(env)
+        return GymnasiumAdapter(env)
     raise TaskError(
         f"it builds a {type(env).__name__}, which is not a PettingZoo, Gymnasium, JaxMARL, "
         "XuanCe-style or Covey environment"

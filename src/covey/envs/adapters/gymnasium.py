@@ -11,7 +11,7 @@ from covey.envs.adapters.base import Adapter, descends_from
 from covey.envs.adapters.factory import EnvFactory, import_module, like_defaults, option_names
 
 
-class Gymnasium(Adapter):
+class GymnasiumAdapter(Adapter):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         spaces = env.observation_space, env.action_space

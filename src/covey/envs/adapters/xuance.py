@@ -75,7 +75,7 @@ class RawMultiAgentEnv(ABC):
         """Release whatever the environment holds."""
 
 
-class XuanCe(Adapter):
+class XuanCeAdapter(Adapter):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         if not getattr(env, "agents", None):

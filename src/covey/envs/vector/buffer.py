@@ -33,8 +33,9 @@ class BufferWriter:
     ) -> None:
         row, has_masks = self.row, self.config.has_masks
         masks = self.adapter.masks() if has_masks else None
+        acting = self.adapter.acting(alive)
         for agent, index in self.index_of.items():
-            if agent not in alive:
+            if agent not in acting and (agent not in alive or agent not in observations):
                 self._clear(index)
                 continue
             if agent not in observations:
@@ -53,13 +54,15 @@ class BufferWriter:
                 else:
                     self._encode(index, value)
                 if has_masks:
-                    mask = masks.get(agent) if masks else self._find_mask(agent, value, info)
+                    mask = None
+                    if agent in acting:
+                        mask = masks.get(agent) if masks else self._find_mask(agent, value, info)
                     if mask is not None or self.masked[index]:
                         self._mask(index, mask, ended)
             except ValueError as error:
                 raise TaskError(f"agent {agent!r}: {error}") from None
         if self.config.has_alive:
-            row["alive"][:] = [agent in alive for agent in self.index_of]
+            row["alive"][:] = [agent in acting for agent in self.index_of]
         if self.spec.state_size:
             self._state(ended)
 

@@ -17,8 +17,8 @@ from covey.core.spec import AgentSpec, TeamSpec
 from covey.envs.adapters.base import MAX_STATE_SIZE, Adapter
 from covey.envs.adapters.dispatch import adapter_for
 from covey.envs.adapters.factory import EnvFactory
-from covey.envs.adapters.gymnasium import Gymnasium
-from covey.envs.adapters.xuance import XuanCe
+from covey.envs.adapters.gymnasium import GymnasiumAdapter
+from covey.envs.adapters.xuance import XuanCeAdapter
 from covey.envs.base import JOINED_INSTEAD
 from covey.envs.vector.buffer import BROKEN_STATE, broken_state, flat_state
 from covey.envs.vector.config import VectorConfig
@@ -40,11 +40,13 @@ def probe(
         agents = tuple(_agent_spec(adapter, agent) for agent in adapter.agents)
         state_size, lack = _state_size(adapter, observations)
         agents = _with_origins(adapter, agents)
-    spec = TeamSpec(agents, state_size, adapter.team_reward, adapter.max_steps)
+    spec = TeamSpec(agents, state_size, adapter.team_reward, adapter.max_steps, adapter.turn_based)
     if len(set(spec.names)) < spec.n_agents:
         raise TaskError(f"its agents must differ, also as text, but they are {adapter.agents}")
-    plain = factory.package in PLAIN_PACKAGES
-    in_constructor = factory.takes_config or isinstance(adapter, XuanCe) or not adapter.takes_seed
+    plain = factory.package in PLAIN_PACKAGES and not spec.turn_based
+    in_constructor = (
+        factory.takes_config or isinstance(adapter, XuanCeAdapter) or not adapter.takes_seed
+    )
     config = VectorConfig(
         name,
         factory,
@@ -53,7 +55,7 @@ def probe(
         log_info=log_info,
         info_keys=tuple(dict.fromkeys(log_info if plain else (*log_info, "won"))),
         has_masks=not plain and spec.action_kind != "box",
-        has_alive=not plain and not isinstance(adapter, Gymnasium),
+        has_alive=not plain and not isinstance(adapter, GymnasiumAdapter),
         seeds_globals=not plain,
         # lbforaging keeps players off the cells where the last episode left them.
         rebuilds=in_constructor or adapter.package == "lbforaging",
