@@ -65,7 +65,8 @@ def make(task):
     if "/" in name:
         env = pettingzoo.make("parallel", name, **task.env_args)
     else:
-        env = resolve_name(name if family == "python" else f"{name}:parallel_env")(**task.env_args)
+        factory = name.replace(":", ".") if family == "python" else f"{name}.parallel_env"
+        env = resolve_name(factory)(**task.env_args)
     env.render_mode = None  # SuperSuit reads it
     if isinstance(env.action_space(env.possible_agents[0]), Box):
         env = UnitActions(env)
