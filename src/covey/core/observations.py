@@ -18,7 +18,7 @@ from covey.core.spaces import (
     map_boxes,
 )
 from covey.core.spec import TeamSpec
-from covey.core.trajectories import Array
+from covey.core.trajectories import Array, Observation
 
 FINEST_CHANGE = 2**17
 """A feature this many times larger than its changes has under 7 bits of them in float32."""
@@ -138,6 +138,15 @@ def decode_observation(
         return chosen.reshape(space.shape).astype(space.dtype)
 
     return decode(spec.agents[index].observation_space)
+
+
+def agent_observation(
+    spec: TeamSpec, index: int, seen: Observation, env: int | None = None, xp: Any = np
+) -> Any:
+    """What agent `index` sees, as its environment writes it. `env` picks one of a batch."""
+    at = index if env is None else (env, index)
+    image = None if seen.image is None else seen.image[at]
+    return decode_observation(spec, index, seen.vector[at], image, xp)
 
 
 def _each_box_with_values(

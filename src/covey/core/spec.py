@@ -1,8 +1,8 @@
 """The team's spec: its agents, their spaces, and what the task says about itself."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -61,6 +61,11 @@ class TeamSpec:
                 "the agents' actions must be all Discrete, all MultiDiscrete or all Box, "
                 f"but they are {' and '.join(sorted(kinds))}"
             )
+
+    def with_observation_spaces(self, spaces: Iterable[Space]) -> TeamSpec:
+        """The same team, with one new observation space for each agent."""
+        pairs = zip(self.agents, spaces, strict=True)
+        return replace(self, agents=tuple(replace(a, observation_space=s) for a, s in pairs))
 
     @cached_property
     def names(self) -> tuple[str, ...]:

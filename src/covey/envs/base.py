@@ -95,15 +95,3 @@ class EnvPool(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-class PythonTask(ABC):
-    """An ordinary Python environment, from which pools of any size can be opened."""
-
-    spec: TeamSpec
-    notices: tuple[str, ...] = ()
-    """What a run should tell the user, such as that the environment has no state."""
-
-    @abstractmethod
-    def open(self, size: int, *, render: bool = False) -> EnvPool:
-        """A new pool, which the caller closes."""

@@ -14,9 +14,8 @@ from covey.core.errors import SettingsError, TaskError, unknown
 from covey.core.spaces import Box, Composite, Discrete, Space, leaves, one_hot_size
 from covey.core.spec import TeamSpec
 from covey.core.trajectories import Observation, Outcome
-from covey.envs.base import Env, PythonTask
 from covey.envs.random_play import faults, random_actions
-from covey.envs.registry import make_task, open_pool, task_name, task_notices
+from covey.envs.registry import Task, make_task, open_pool, task_name, task_notices
 from covey.envs.vector.pool import PythonPool
 
 MOST_SECONDS = 10.0
@@ -83,7 +82,7 @@ def _describe(space: Space) -> str:
 
 
 def check_built(
-    task: Env | PythonTask,
+    task: Task,
     *,
     environments: int = 8,
     steps: int = 200,
@@ -128,7 +127,7 @@ def check(task: Any, env_args: Mapping[str, Any] | None = None, **settings: Any)
 
 
 class _Inspection:
-    def __init__(self, task: Env | PythonTask, size: int) -> None:
+    def __init__(self, task: Task, size: int) -> None:
         self.task, self.spec, self.size = task, task.spec, size
         self.problems: dict[str, str] = {}
         """The first of each kind."""

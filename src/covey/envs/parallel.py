@@ -9,7 +9,7 @@ from pettingzoo import ParallelEnv
 
 from covey.core.encoding import MASK_KEY, encode_action, gymnasium_mask, own_key
 from covey.core.errors import SettingsError, TaskError, unknown
-from covey.core.observations import decode_observation
+from covey.core.observations import agent_observation
 from covey.core.spaces import Box, to_gymnasium
 from covey.core.trajectories import Observation
 from covey.envs.base import Env
@@ -103,9 +103,7 @@ class CompiledParallelEnv(ParallelEnv):
         return [name for name, index in self._index.items() if alive is None or alive[0, index]]
 
     def _observation_of(self, name: str) -> Any:
-        now, index = self._now(), self._index[name]
-        image = None if now.image is None else now.image[0, index]
-        return decode_observation(self._team, index, now.vector[0, index], image)
+        return agent_observation(self._team, self._index[name], self._now(), 0)
 
     def _mask_of(self, name: str) -> dict[str, Any]:
         masks, index = self._now().action_mask, self._index[name]

@@ -3,29 +3,19 @@
 It is chosen when a run starts and stored with the policy, which then reads any task that way.
 """
 
-import copy
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
 
 from covey.core.errors import SettingsError
-from covey.core.observations import decode_observation, encode_observation
+from covey.core.observations import agent_observation, encode_observation
 from covey.core.spaces import Box, Layout, map_boxes, read_like
 from covey.core.spec import TeamSpec
 from covey.core.trajectories import Observation
-from covey.envs.base import Env, PythonTask
-from covey.envs.vector.task import AdaptedTask
+from covey.envs.base import Env
+from covey.envs.vector.task import PythonTask
 from covey.envs.wrapper import Wrapper
-
-
-def _each_box(spec: TeamSpec, change: Callable[[Box], Box]) -> TeamSpec:
-    agents = (
-        replace(agent, observation_space=map_boxes(change, agent.observation_space))
-        for agent in spec.agents
-    )
-    return replace(spec, agents=tuple(agents))
 
 
 def as_configured(
@@ -43,7 +33,9 @@ def as_configured(
         shrink = -(-max(box.image_shape[:2]) // longest_side) if longest_side else 1
         return replace(box, shrink=shrink, origin=0.0)
 
-    configured = _each_box(spec, configure)
+    configured = spec.with_observation_spaces(
+        map_boxes(configure, agent.observation_space) for agent in spec.agents
+    )
     if layout and not applies:
         raise SettingsError(f"image_layout={layout}: no observation is a Box of two or three axes")
     return configured
@@ -52,11 +44,10 @@ def as_configured(
 def as_trained(spec: TeamSpec, trained: TeamSpec) -> TeamSpec:
     if spec.n_agents != trained.n_agents:
         return spec
-    agents = (
-        replace(seat, observation_space=read_like(seat.observation_space, old.observation_space))
+    return spec.with_observation_spaces(
+        read_like(seat.observation_space, old.observation_space)
         for seat, old in zip(spec.agents, trained.agents, strict=True)
     )
-    return replace(spec, agents=tuple(agents))
 
 
 def describe_images(spec: TeamSpec) -> list[str]:
@@ -80,10 +71,7 @@ def read_as(task: Env | PythonTask, spec: TeamSpec) -> Env | PythonTask:
         return task
     if isinstance(task, Env):
         return _Preprocessed(task.env if isinstance(task, _Preprocessed) else task, spec)
-    assert isinstance(task, AdaptedTask)
-    task = copy.copy(task)
-    task.spec, task.config = spec, replace(task.config, spec=spec)
-    return task
+    return task.with_spec(spec)
 
 
 @dataclass(frozen=True)
@@ -92,12 +80,11 @@ class _Preprocessed(Wrapper):
     spec: TeamSpec
 
     def observation(self, observation: Observation, state: Any) -> Observation:
-        seen, rows = observation, []
+        rows = []
         for index in range(self.spec.n_agents):
-            image = None if seen.image is None else seen.image[index]
-            own = decode_observation(self.env.spec, index, seen.vector[index], image, jnp)
+            own = agent_observation(self.env.spec, index, observation, xp=jnp)
             rows.append(encode_observation(self.spec, index, own, jnp))
         vectors, images = zip(*rows, strict=True)
         image = jnp.stack(images) if self.spec.image_shape else None
-        whole = seen.state if self.spec.state_size else None
-        return seen._replace(vector=jnp.stack(vectors), image=image, state=whole)
+        whole = observation.state if self.spec.state_size else None
+        return observation._replace(vector=jnp.stack(vectors), image=image, state=whole)

@@ -13,12 +13,12 @@ from covey.core.errors import SettingsError
 from covey.envs.adapters.base import descends_from
 from covey.envs.adapters.dispatch import find_factory
 from covey.envs.adapters.factory import takes_config
-from covey.envs.base import JOINED_INSTEAD, Env, EnvPool, PythonTask
+from covey.envs.base import JOINED_INSTEAD, Env, EnvPool
 from covey.envs.builtin.task import BuiltInTask, make
 from covey.envs.catalogue import check_task
 from covey.envs.guard import EXTRA_BUILD_SECONDS, Guard
-from covey.envs.vector.probe import probe, without_broken_state
-from covey.envs.vector.task import AdaptedTask
+from covey.envs.vector.probe import probe
+from covey.envs.vector.task import PythonTask
 from covey.envs.wrapper import Wrapper
 
 Task = Env | PythonTask
@@ -112,10 +112,7 @@ def adapt(
         if not is_compiled(env):
             with Guard(env_timeout, lambda: f"{name}, at its first reset (step 0)"):
                 config, notices = probe(env, factory, name, tuple(log_info), env_timeout)
-            task = AdaptedTask(config, notices, env_workers)
-            if stateless := without_broken_state(config, task.notices):
-                return AdaptedTask(stateless[0], [stateless[1], *notices], env_workers)
-            return task
+            return PythonTask(config, notices, env_workers)
 
     from covey.envs.adapters.compiled import PlainArrays, check_compiled
     from covey.envs.adapters.jaxmarl import JaxMarlEnv, check_options

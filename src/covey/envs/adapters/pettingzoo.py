@@ -11,11 +11,7 @@ from typing import Any, NamedTuple
 
 from covey.core.errors import SettingsError, TaskError, unknown
 from covey.envs.adapters.base import Adapter
-from covey.envs.adapters.factory import (
-    EnvFactory,
-    from_callable,
-    import_module,
-)
+from covey.envs.adapters.factory import EnvFactory, from_callable, import_module
 
 _CONVERTERS = "pettingzoo.utils.conversions"
 

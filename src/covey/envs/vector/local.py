@@ -162,7 +162,7 @@ class EnvCopy:
 
 
 class LocalEnvs:
-    """Runs the environments `indices`, whose inputs and results are those buffer of `buffer`."""
+    """Runs the environments `indices`, whose inputs and results are those rows of `buffer`."""
 
     def __init__(
         self, config: VectorConfig, buffer: np.ndarray, indices: range, render: bool

@@ -2,9 +2,8 @@
 
 import contextlib
 import copy
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from functools import cache
+from collections.abc import Mapping
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from covey.envs.adapters.factory import EnvFactory
 from covey.envs.adapters.gymnasium import GymnasiumAdapter
 from covey.envs.adapters.xuance import XuanCeAdapter
 from covey.envs.base import JOINED_INSTEAD
-from covey.envs.vector.buffer import BROKEN_STATE, broken_state, flat_state
+from covey.envs.vector.buffer import broken_state, flat_state
 from covey.envs.vector.config import VectorConfig
 from covey.envs.vector.local import GlobalGenerators, callers_generators_kept
 
@@ -39,8 +38,8 @@ def probe(
         observations, _ = adapter.reset(0)  # first, since some spaces are made by it
         agents = tuple(_agent_spec(adapter, agent) for agent in adapter.agents)
         state_size, lack = _state_size(adapter, observations)
-        agents = _with_origins(adapter, agents)
-    spec = TeamSpec(agents, state_size, adapter.team_reward, adapter.max_steps, adapter.turn_based)
+        rules = adapter.team_reward, adapter.max_steps, adapter.turn_based
+        spec = _with_origins(adapter, TeamSpec(agents, state_size, *rules))
     if len(set(spec.names)) < spec.n_agents:
         raise TaskError(f"its agents must differ, also as text, but they are {adapter.agents}")
     plain = factory.package in PLAIN_PACKAGES and not spec.turn_based
@@ -61,7 +60,7 @@ def probe(
         rebuilds=in_constructor or adapter.package == "lbforaging",
     )
     notices = [f"{name} {lack}, {JOINED_INSTEAD}"] * bool(lack)
-    for key, agent in zip(adapter.agents, agents, strict=True):
+    for key, agent in zip(adapter.agents, spec.agents, strict=True):
         if unread := undeclared_parts(agent.observation_space, observations.get(key)):
             notices.append(
                 f"{name}: the observation{unread[0]} of {key!r} is not in its space, so training "
@@ -70,30 +69,18 @@ def probe(
     return config, notices
 
 
-def without_broken_state(
-    config: VectorConfig, notices: Iterable[str]
-) -> tuple[VectorConfig, str] | None:
-    """If a trial episode's notices show that state() fails midway, a config that leaves it out."""
-    for notice in notices if config.spec.state_size else ():
-        if BROKEN_STATE in notice:
-            lack = notice[notice.index(BROKEN_STATE) :]
-            stateless = replace(config, spec=replace(config.spec, state_size=0))
-            return stateless, f"{config.name} {lack}, {JOINED_INSTEAD}"
-    return None
-
-
-def _with_origins(adapter: Adapter, agents: tuple[AgentSpec, ...]) -> tuple[AgentSpec, ...]:
+def _with_origins(adapter: Adapter, spec: TeamSpec) -> TeamSpec:
     @cache  # played only for spaces of more than 32 bits
     def starts() -> list[Mapping[Any, Any]]:
         return [copy.deepcopy(adapter.reset(seed)[0]) for seed in range(STARTS_SEEN)]
 
-    def placed(key: Any, agent: AgentSpec) -> AgentSpec:
-        space = with_origins(
-            agent.observation_space, lambda: [each[key] for each in starts() if key in each]
-        )
-        return replace(agent, observation_space=space)
+    def examples(key: Any) -> list[Any]:
+        return [each[key] for each in starts() if key in each]
 
-    return tuple(map(placed, adapter.agents, agents, strict=True))
+    spaces = zip(adapter.agents, spec.agents, strict=True)
+    return spec.with_observation_spaces(
+        with_origins(agent.observation_space, partial(examples, key)) for key, agent in spaces
+    )
 
 
 def _agent_spec(adapter: Adapter, agent: Any) -> AgentSpec:

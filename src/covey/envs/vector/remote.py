@@ -56,7 +56,7 @@ class WorkerSet:
 
 
 class RemoteEnvs:
-    """One pool's environments, spread over workers that write to buffer in shared memory."""
+    """One pool's environments, spread over workers that write to a buffer in shared memory."""
 
     def __init__(
         self,

@@ -1,23 +1,25 @@
 """A Python environment as a task, which decides where each of its pools runs."""
 
+import copy
 import logging
 import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import starmap
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from covey.core.cores import usable_cores
 from covey.core.errors import SettingsError, TaskError
-from covey.core.observations import decode_observation, with_near_origins
+from covey.core.observations import agent_observation, with_near_origins
 from covey.core.processes import can_start_workers, pickle_for_workers
-from covey.core.spec import AgentSpec
+from covey.core.spec import TeamSpec
 from covey.core.trajectories import Observation
-from covey.envs.base import EnvPool, PythonTask
+from covey.envs.base import JOINED_INSTEAD, EnvPool
 from covey.envs.random_play import random_actions
+from covey.envs.vector.buffer import BROKEN_STATE
 from covey.envs.vector.config import VectorConfig
 from covey.envs.vector.local import LocalEnvs
 from covey.envs.vector.pool import PythonPool
@@ -40,17 +42,27 @@ def best_worker_count(size: int, step_seconds: float, cores: int) -> int:
     return min(range(min(size, cores) + 1), key=seconds)
 
 
-class AdaptedTask(PythonTask):
+class PythonTask:
+    """An ordinary Python environment, from which pools of any size can be opened."""
+
     def __init__(self, config: VectorConfig, notices: list[str], env_workers: int | None) -> None:
-        self.spec, self.env_workers = config.spec, env_workers
+        self.config, self.env_workers = config, env_workers
         self.notices = tuple(notices)
+        """What a run should tell the user, such as that the environment has no state."""
         self._worker_set = WorkerSet()
-        self._missing_keys: set[str] = set()
-        self.step_seconds = 0.0
-        self.config = config
         if env_workers != 0:
             self._require_workers_can_run()
         self._try_out()
+
+    @property
+    def spec(self) -> TeamSpec:
+        return self.config.spec
+
+    def with_spec(self, spec: TeamSpec) -> PythonTask:
+        """The same task and workers, giving observations as `spec` reads them."""
+        task = copy.copy(self)
+        task.config = replace(self.config, spec=spec)
+        return task
 
     def _require_workers_can_run(self) -> None:
         try:
@@ -84,8 +96,14 @@ class AdaptedTask(PythonTask):
                     if (ended and len(times) >= LEAST_TRIAL_STEPS) or sum(times) > TRIAL_SECONDS:
                         break
         except TaskError as error:
+            failure = str(error).splitlines()[0]
+            if BROKEN_STATE in failure and self.spec.state_size:
+                lack = failure[failure.index(BROKEN_STATE) :]
+                self.notices = (f"{config.name} {lack}, {JOINED_INSTEAD}", *self.notices)
+                self.config = replace(config, spec=replace(self.spec, state_size=0))
+                return self._try_out()
             # Training or `check` meets the fault again, and reports it in full.
-            self.notices += (f"a trial episode failed: {str(error).splitlines()[0]}",)
+            self.notices += (f"a trial episode failed: {failure}",)
         else:
             self.notices += tuple(
                 f"log_info: {key!r} was not in the info of a trial episode of {config.name}"
@@ -97,21 +115,15 @@ class AdaptedTask(PythonTask):
         self._check_origins(played)
 
     def _check_origins(self, played: list[Observation]) -> None:
-        def checked(index: int, agent: AgentSpec) -> AgentSpec:
-            def examples() -> list[Any]:
-                present = (each for each in played if each.alive is None or each.alive[0, index])
-                buffer = (
-                    (x.vector[0, index], None if x.image is None else x.image[0, index])
-                    for x in present
-                )
-                return [decode_observation(self.spec, index, *row) for row in buffer]
+        def examples(index: int) -> list[Any]:
+            acting = (seen for seen in played if seen.alive is None or seen.alive[0, index])
+            return [agent_observation(self.spec, index, seen, 0) for seen in acting]
 
-            return replace(
-                agent, observation_space=with_near_origins(agent.observation_space, examples)
-            )
-
-        self.spec = replace(self.spec, agents=tuple(starmap(checked, enumerate(self.spec.agents))))
-        self.config = replace(self.config, spec=self.spec)
+        spec = self.spec.with_observation_spaces(
+            with_near_origins(agent.observation_space, partial(examples, index))
+            for index, agent in enumerate(self.spec.agents)
+        )
+        self.config = replace(self.config, spec=spec)
 
     def worker_count(self, size: int) -> int:
         """How many workers a pool of `size` gets."""
@@ -120,6 +132,7 @@ class AdaptedTask(PythonTask):
         return best_worker_count(size, self.step_seconds, usable_cores())
 
     def open(self, size: int, *, render: bool = False) -> EnvPool:
+        """A new pool, which the caller closes."""
         if size < 1:
             raise ValueError(f"a pool needs at least one environment, not {size}")
         return self._open(size, self.worker_count(size), render, self._warn_of_missing_keys)

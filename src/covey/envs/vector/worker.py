@@ -1,4 +1,4 @@
-"""The program of a worker process. It serves envs of environments until its parent goes."""
+"""The program of a worker process. It steps its share of each pool until its parent goes."""
 
 import mmap
 import os
@@ -14,7 +14,7 @@ from covey.envs.vector.local import LocalEnvs
 
 
 def _open(memory: int, name: str, pickled_config: bytes, indices: range, render: bool) -> Any:
-    """The new group, or the error to give when it is first used."""
+    """The pool's share, or the error to give when it is first used."""
     try:
         with Guard(None, lambda: f"{name} cannot be loaded in a worker (try env_workers=0)"):
             config = pickle.loads(pickled_config)
@@ -28,19 +28,19 @@ def _open(memory: int, name: str, pickled_config: bytes, indices: range, render:
 
 def main(*handles: int) -> None:
     connection = attach(*handles)
-    envs: dict[int, Any] = {}
+    shares: dict[int, Any] = {}
     while True:
         try:
             pool, command, arguments = pickle.loads(connection.recv_bytes())
         except EOFError, ConnectionError:
             return
         if command == "open":
-            envs[pool] = _open(receive_file(connection), *arguments)
+            shares[pool] = _open(receive_file(connection), *arguments)
             continue
-        reply = group = envs.pop(pool) if command == "close" else envs[pool]
-        if isinstance(group, LocalEnvs):
+        reply = share = shares.pop(pool) if command == "close" else shares[pool]
+        if isinstance(share, LocalEnvs):
             try:
-                reply = getattr(group, command)(*arguments)
+                reply = getattr(share, command)(*arguments)
             except CoveyError as error:
                 reply = error
         connection.send_bytes(pickle.dumps(reply))
