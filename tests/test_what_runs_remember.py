@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 
 import gymnasium
 import jax.numpy as jnp
@@ -19,7 +20,6 @@ from covey.algorithms.resolve import resolve
 from covey.config.files import dump_yaml, read_yaml
 from covey.core.spaces import Box, Discrete
 from covey.envs.registry import make_task, task_name
-from covey.studies.execute.messages import UserCode
 from covey.studies.execute.server import Server
 from covey.studies.plan.runs import PlannedRun
 
@@ -77,12 +77,11 @@ def test_different_factories_have_different_names():
 
 
 def test_a_worker_tells_long_tables_apart(tmp_path):
-    worker, tasks = Server(connection=None, setup=None), []
-    worker.code = UserCode({}, {}, {}, {}, ())
+    worker, tasks = Server(lambda: SimpleNamespace(sources={}), tell=None), []
     for table in LONG_TABLES:
         job = {"algo": "iac", "task": "games/matrix", "env_args": {"payoff": table}}
         tasks.append(
-            worker._task(PlannedRun("games/matrix", "iac", tmp_path, resolve(job).settings))
+            worker.task(PlannedRun("games/matrix", "iac", tmp_path, resolve(job).settings))
         )
     assert tasks[0] is not tasks[1]
 

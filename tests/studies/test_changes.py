@@ -203,7 +203,7 @@ def test_a_study_stored_in_format_1_goes_on(tmp_path, monkeypatch):
 def test_a_study_stored_in_format_1_keeps_its_defaults_for_outside_tasks(tmp_path, monkeypatch):
     shutil.copytree(Path(__file__).with_name("stored_study"), tmp_path / "studies")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(dispatch, "InProcessPool", None)  # nothing is left to train
+    monkeypatch.setattr(dispatch, "InProcess", None)  # nothing is left to train
     for _ in range(2):  # the first rewrites its manifest in the present format
         assert covey.study(covey.load_yaml("studies/outside.yaml")).report.arms == ["iac", "iql"]
 

@@ -12,7 +12,7 @@ import pytest
 from covey.core import cores
 from covey.core.errors import RunError
 from covey.studies.execute import cluster, workers
-from covey.studies.execute.messages import Setup
+from covey.studies.execute.worker_setup import Setup
 from covey.training import devices
 
 V2 = "30 20 0:26 {root} {folder} rw shared:4 - cgroup2 cgroup2 rw"
@@ -71,7 +71,7 @@ def test_a_studys_workers_share_the_quota(container, monkeypatch, jobs, shares):
     container(V2, "/", "0::/", {"cpu.max": "400000 100000"})
     monkeypatch.setattr(workers, "_accelerators", lambda _: ("cpu", 1))
     monkeypatch.setattr(workers, "Process", started := mock.Mock())
-    workers.LocalPool(Setup(1, b""), jobs, None).interrupt()
+    workers.local_pool(Setup(1, b""), jobs, None).close()
     assert sorted(call.args[0].core_count for call in started.call_args_list)[::-1] == shares
 
 

@@ -24,7 +24,7 @@ QUIET = {"workers": 1, "verbose": False}
 
 @pytest.fixture
 def no_workers(monkeypatch):
-    return lambda: monkeypatch.setattr(dispatch, "LocalPool", None)
+    return lambda: monkeypatch.setattr(dispatch, "local_pool", None)
 
 
 @pytest.fixture(scope="module")

@@ -75,17 +75,17 @@ class Seeds:
             raise SettingsError(f"with seeds, the mode is train or benchmark, not {mode!r}")
         settings, folder = self.settings, self._folder()
         parts = ingredients(settings, self.source)
-        cells = seed_runs(settings.task, settings.algo, folder, settings, self.seeds, parts)
-        for cell in cells:
-            if reason := difference(cell):
+        runs = seed_runs(settings.task, settings.algo, folder, settings, self.seeds, parts)
+        for run in runs:
+            if reason := difference(run):
                 keep = f", or delete each seed's {INGREDIENTS} if the change does not matter"
                 raise RunError(
-                    f"{cell.path} holds a run with {reason}; choose another folder"
+                    f"{run.path} holds a run with {reason}; choose another folder"
                     + keep * (OTHER_SETTINGS not in reason)
                 )
-            if cell.path.exists():
-                write_ingredients(cell.path, parts)
-        missing = [cell for cell in cells if status(cell.path) not in DONE]
+            if run.path.exists():
+                write_ingredients(run.path, parts)
+        missing = [run for run in runs if status(run.path) not in DONE]
         tally = Tally(len(missing), settings.verbose)
         for notice in self.notices:
             tally.say(f"Note: {notice}", always=True)
@@ -94,7 +94,7 @@ class Seeds:
             workers = dispatching(missing, tally, sources=sources, callbacks=self.callbacks)
             with resumable(folder), workers as dispatcher:
                 dispatcher.train_all(missing)
-        result = SeedsResult(folder, [cell.path for cell in cells])
+        result = SeedsResult(folder, [run.path for run in runs])
         if settings.verbose:
             print(f"{result.report}\nResults are in {folder}")
         require_success(result.report.failures)

@@ -128,26 +128,26 @@ def study(
     engine = {"sources": plan.sources, "callbacks": callbacks, "ray": ray, "workers": workers}
     with folder.locked():
         with resumable(folder.path):
-            cells, best = _carry_out(plan, searches, folder.path, verbose, engine)
+            runs, best = _carry_out(plan, searches, folder.path, verbose, engine)
         report = read_report(folder.path)
         page = report.write(folder.path / "report")
     if verbose:
         print(f"{report}\nThe report is {page}")
-    return StudyResult(folder.path, [cell.path for cell in cells], report.failures, best)
+    return StudyResult(folder.path, [run.path for run in runs], report.failures, best)
 
 
 def _carry_out(
     plan: Plan, searches: list[Search], folder: Path, verbose: bool, engine: dict[str, Any]
 ) -> tuple[list[PlannedRun], dict[tuple[str, str], dict[str, Any]]]:
-    def cells_of(arm: Arm, *tuned: Mapping[str, Any]) -> list[PlannedRun]:
+    def runs_of(arm: Arm, *tuned: Mapping[str, Any]) -> list[PlannedRun]:
         settings = arm.settle(*tuned)[0]
         return seed_runs(
             arm.task, arm.name, folder / arm.folder, settings, plan.seeds, parts[arm.folder]
         )
 
-    def is_done(cell: PlannedRun) -> bool:
-        run = earlier_run(cell, folder)
-        return run is not None and status(run) in DONE
+    def is_done(run: PlannedRun) -> bool:
+        path = earlier_run(run, folder)
+        return path is not None and status(path) in DONE
 
     if searches and not (folder / MANIFEST).exists():
         write_manifest(folder, [])
@@ -163,39 +163,39 @@ def _carry_out(
         if any(trials_left):
             assert plan.tune is not None
             total = sum(trials_left) * plan.tune.seeds + len(plan.arms) * len(plan.seeds)
-            samples = [search.sample_cell() for search in searches]
+            samples = [search.sample_run() for search in searches]
             dispatcher = stack.enter_context(dispatching(samples, Tally(total, verbose), **engine))
             # In turns, so that trials at the same time are mostly of different searches.
             turns = itertools.zip_longest(
                 *([search] * left for search, left in zip(searches, trials_left, strict=True))
             )
             order = filter(None, itertools.chain.from_iterable(turns))
-            dispatcher.run_all(partial(search.run_trial, dispatcher) for search in order)
-        cells = [] if searches else [cell for arm in plan.arms for cell in cells_of(arm)]
+            dispatcher.pool.run_all(partial(search.run_trial, dispatcher) for search in order)
+        runs = [] if searches else [run for arm in plan.arms for run in runs_of(arm)]
         for search in searches:
             if (values := search.conclude()) is None:
                 problems.append(f"{search.arm}: no tuning trial finished; see {search.folder}")
             else:
                 best[search.arm.task, search.arm.name] = values
-                cells += cells_of(search.arm, values)
+                runs += runs_of(search.arm, values)
 
-        missing = [cell for cell in cells if not is_done(cell)]
+        missing = [run for run in runs if not is_done(run)]
         tally = dispatcher.tally if dispatcher else Tally(len(missing), verbose)
         if missing and dispatcher is None:
             dispatcher = stack.enter_context(dispatching(missing, tally, **engine))
-        moved = Counter(filter(None, (make_room(cell, folder) for cell in cells)))
-        write_manifest(folder, cells, problems)
+        moved = Counter(filter(None, (make_room(run, folder) for run in runs)))
+        write_manifest(folder, runs, problems)
         for reason, count in moved.items():
-            runs = f"{count:,} run{'s' * (count > 1)}"
-            tally.say(f"Note: moved {runs} with {reason} to {folder / SUPERSEDED}")
-        if len(missing) < len(cells):
-            tally.say(f"{len(cells) - len(missing):,} of {len(cells):,} runs are already finished")
+            some = f"{count:,} run{'s' * (count > 1)}"
+            tally.say(f"Note: moved {some} with {reason} to {folder / SUPERSEDED}")
+        if len(missing) < len(runs):
+            tally.say(f"{len(runs) - len(missing):,} of {len(runs):,} runs are already finished")
         if searches:
             tally.say(f"The best settings are in {folder / 'best'}")
         if dispatcher is not None:
             tally.leave(len(missing))
             dispatcher.train_all(missing)
-    return cells, best
+    return runs, best
 
 
 def require_success(failures: Sequence[str]) -> None:

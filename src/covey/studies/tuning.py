@@ -5,7 +5,7 @@ import json
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,12 @@ TRIALS_BEFORE_PRUNING = 4
 SHARE_BEFORE_PRUNING = 1 / 3
 
 
+class Bounds(NamedTuple):
+    low: float
+    high: float
+    log: bool
+
+
 def _require_optuna() -> Any:
     try:
         import optuna
@@ -66,7 +72,7 @@ class Search:
         self.base: Settings = arm.settle(tune.settings)[0]
         self.ingredients = ingredients(self.base, source)
         self.space = {
-            name: self._distribution(name, values)
+            name: self._checked(name, values)
             for name, values in tune.ranges.items()
             if name not in arm.own and self._can_apply(name)
         }
@@ -91,14 +97,12 @@ class Search:
         ]
         return any(self.base.model_copy(update=each).applies(name) for each in [{}, *switches])
 
-    def _distribution(self, name: str, values: Any) -> Any:
-        kinds = self.optuna.distributions
+    def _checked(self, name: str, values: Any) -> Bounds | list[str]:
         ends = (values.low, values.high) if isinstance(values, Range) else values
         checked = [getattr(self.arm.settle(self.tune.settings, {name: v})[0], name) for v in ends]
-        if not isinstance(values, Range):  # as text, since a choice may be a list
-            return kinds.CategoricalDistribution(list(dict.fromkeys(map(json.dumps, checked))))
-        kind = kinds.IntDistribution if isinstance(checked[0], int) else kinds.FloatDistribution
-        return kind(*checked, log=values.log)
+        if isinstance(values, Range):
+            return Bounds(checked[0], checked[1], values.log)
+        return list(dict.fromkeys(map(json.dumps, checked)))  # as text, since one may be a list
 
     def open(self) -> int:
         """Load the earlier trials, and return how many are left to do."""
@@ -109,8 +113,9 @@ class Search:
         write_ingredients(self.folder, self.ingredients)
         # The study's own lock keeps other processes out. Optuna's is a file that outlives a kill.
         backend = journal.JournalFileBackend(str(path), lock_obj=threading.Lock())
+        storage = journal.JournalStorage(backend)
         self._study = optuna.create_study(
-            storage=journal.JournalStorage(backend),
+            storage=storage,
             study_name="covey",
             load_if_exists=True,
             direction="maximize",
@@ -123,7 +128,14 @@ class Search:
             return self.open()
         # Seeded afresh when it goes on, or it would repeat its first random trials.
         self._study.sampler = optuna.samplers.TPESampler(seed=len(trials), constant_liar=True)
-        self._unfinished = [trial for trial in trials if trial.state.name == "RUNNING"]
+        trial_id = storage.get_trial_id_from_study_id_trial_number
+        self._unfinished = [
+            optuna.Trial(
+                self._study, trial_id(storage.get_study_id_from_name("covey"), each.number)
+            )
+            for each in trials
+            if each.state.name == "RUNNING"
+        ]
         if not trials:
             self._study.enqueue_trial(self._untuned())
         return max(self.tune.trials - sum(trial.state.is_finished() for trial in trials), 0)
@@ -133,8 +145,8 @@ class Search:
         first = {}
         for name, kind in self.space.items():
             value = getattr(self.base, name)
-            if hasattr(kind, "choices"):
-                if json.dumps(value) in kind.choices:
+            if isinstance(kind, list):
+                if json.dumps(value) in kind:
                     first[name] = json.dumps(value)
             elif value is not None and kind.low <= value <= kind.high:
                 first[name] = value
@@ -149,12 +161,10 @@ class Search:
 
     def _next_trial(self) -> Any:
         with self._lock:
-            if not self._unfinished:
-                return self._study.ask(self.space)
-            trial = self.optuna.Trial(self._study, self._unfinished.pop(0)._trial_id)
-            for name, kind in self.space.items():  # a kill may have come before all were drawn
-                if hasattr(kind, "choices"):
-                    trial.suggest_categorical(name, kind.choices)
+            trial = self._unfinished.pop(0) if self._unfinished else self._study.ask()
+            for name, kind in self.space.items():  # what was drawn before a kill is kept
+                if isinstance(kind, list):
+                    trial.suggest_categorical(name, kind)
                 else:
                     suggest = trial.suggest_int if type(kind.low) is int else trial.suggest_float
                     suggest(name, kind.low, kind.high, log=kind.log)
@@ -189,22 +199,22 @@ class Search:
         seeds = [FIRST_TUNING_SEED + number for number in range(self.tune.seeds)]
         folder = self.folder / f"trial{trial.number}"
         scores: list[float] = []
-        for cell in seed_runs(self.arm.task, name, folder, settings, seeds, self.ingredients):
-            make_room(cell, self._root)  # the journal may have lost the trial that was here
-            if status(cell.path) in DONE:
+        for run in seed_runs(self.arm.task, name, folder, settings, seeds, self.ingredients):
+            make_room(run, self._root)  # the journal may have lost the trial that was here
+            if status(run.path) in DONE:
                 tally.skip(1)
             else:
-                dispatcher.train([cell], None if scores else judge)
+                dispatcher.train([run], None if scores else judge)
             # A run that the user's own callback stopped is scored where it stopped.
-            if (state := status(cell.path)) not in DONE or trial.user_attrs.get("pruned"):
+            if (state := status(run.path)) not in DONE or trial.user_attrs.get("pruned"):
                 tally.skip(len(seeds) - len(scores) - 1)
                 self._study.tell(trial, state=states.PRUNED if state in DONE else states.FAIL)
                 return
-            curve = read_metrics(cell.path)[column]
+            curve = read_metrics(run.path)[column]
             scores.append(curve[-1] if self.tune.score == "final" else np.nanmean(curve))
         self._study.tell(trial, float(np.mean(scores)))
 
-    def sample_cell(self) -> PlannedRun:
+    def sample_run(self) -> PlannedRun:
         return PlannedRun(self.arm.task, self.arm.name, self.folder, self.base)
 
     def conclude(self) -> dict[str, Any] | None:

@@ -3,27 +3,19 @@
 import contextlib
 import logging
 from collections.abc import Iterator
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
 from covey.core.cores import usable_cores
 from covey.core.errors import RunError, SettingsError, missing_extra
 from covey.core.processes import can_start_workers
-from covey.studies.execute.messages import Setup
 from covey.studies.execute.ray_guard import PRIVATE_NODE, private_ray, without_uv_upload
-from covey.studies.execute.workers import (
-    POLL_SECONDS,
-    SECONDS_TO_SAVE,
-    Closing,
-    Link,
-    MachineLost,
-    Pool,
-    Process,
-)
+from covey.studies.execute.worker_setup import Setup
+from covey.studies.execute.workers import SECONDS_TO_SAVE, MachineLost, Pool, Process
 from covey.studies.text import first_line
 
 LOCAL = "local"
-TRIES_TO_START = 3
 
 
 def require_ray() -> Any:
@@ -58,20 +50,24 @@ def connected(address: str) -> Iterator[None]:
         yield
 
 
-class Relay(Process):
-    def ready(self) -> None:
-        pass
-
-
 class Remote:
+    """A `Process` on a node that Ray chooses, as soon as one has room."""
+
     def __init__(self, actor: Any) -> None:
-        self.actor = actor
+        self.actor, self._started = actor, actor.ready.remote().future()
+
+    def ready(self) -> Future:
+        return self._started
 
     def ask(self, message: bytes) -> bytes:
         ray = require_ray()
         try:
             return bytes(ray.get(self.actor.ask.remote(message)))
         except ray.exceptions.RayError as error:
+            if getattr(error, "actor_init_failed", False):
+                raise RunError(
+                    f"cannot start a worker: is Covey installed on every node? {error}"
+                ) from None
             raise MachineLost(first_line(str(error))) from None
 
     def interrupt(self) -> None:
@@ -79,42 +75,21 @@ class Remote:
 
     def stop(self) -> None:
         ray = require_ray()
-        ray.wait([self.actor.stop.remote()], timeout=SECONDS_TO_SAVE)
+        if self._started.done():
+            ray.wait([self.actor.stop.remote()], timeout=SECONDS_TO_SAVE)
         ray.kill(self.actor)
 
 
-class RayPool(Pool):
+def ray_pool(setup: Setup, jobs: int, workers: int | None) -> Pool:
     """A worker for each of the cluster's GPUs or, where it has none, for each CPU."""
-
-    shares_disk = False
-
-    def __init__(self, setup: Setup, jobs: int, workers: int | None) -> None:
-        ray = require_ray()
-        resources = ray.cluster_resources()
-        kind = "GPU" if resources.get("GPU") else "CPU"
-        largest = max(node["Resources"].get(kind, 0) for node in ray.nodes() if node["Alive"])
-        if 0 < largest < setup.devices:
-            raise SettingsError(
-                f"devices={setup.devices}, but no node has over {largest:g} {kind}s"
-            )
-        size = min(workers or max(int(resources.get(kind, 0)) // setup.devices, 1), jobs)
-        needs = {"num_cpus": 1, f"num_{kind.lower()}s": setup.devices}
-        self._actor = ray.remote(max_concurrency=2, **needs)(Relay)
-        self._setup = ray.put(replace(setup, core_count=setup.devices))
-        super().__init__(size, f"{size} {kind} worker{'s' * (size > 1)} of Ray")
-
-    def hire(self, place: int) -> Link:
-        ray = require_ray()
-        for _ in range(TRIES_TO_START):
-            actor = self._actor.remote(self._setup, own_disk=True)
-            ready = actor.ready.remote()
-            while not ray.wait([ready], timeout=POLL_SECONDS)[0]:
-                if self.closing.is_set():
-                    ray.kill(actor)
-                    raise Closing
-            try:
-                ray.get(ready)
-                return Remote(actor)
-            except ray.exceptions.RayError as error:
-                problem = error
-        raise RunError(f"is Covey installed on every node? {problem}")
+    ray = require_ray()
+    resources = ray.cluster_resources()
+    kind = "GPU" if resources.get("GPU") else "CPU"
+    largest = max(node["Resources"].get(kind, 0) for node in ray.nodes() if node["Alive"])
+    if 0 < largest < setup.devices:
+        raise SettingsError(f"devices={setup.devices}, but no node has over {largest:g} {kind}s")
+    size = min(workers or max(int(resources.get(kind, 0)) // setup.devices, 1), jobs)
+    needs = {"num_cpus": 1, f"num_{kind.lower()}s": setup.devices}
+    actor = ray.remote(max_concurrency=2, **needs)(Process)
+    shared = ray.put(replace(setup, core_count=setup.devices))
+    return Pool(lambda _: Remote(actor.remote(shared, own_disk=True)), size, f"Ray {kind}")

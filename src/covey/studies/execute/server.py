@@ -1,36 +1,44 @@
-"""The program of a study's worker process. It keeps its compiled code from cell to cell."""
+"""The program of a study's worker process. It keeps its compiled code from run to run.
+
+A request is a call of one of `Server`'s methods. Before its answer, the worker may send any number
+of `Update`s, and waits after each to hear whether to stop that run.
+"""
 
 import contextlib
 import math
-import os
 import pickle
-import shutil
-import sys
 import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from covey.algorithms.registry import ALGORITHMS
 from covey.algorithms.resolve import check_actions, fit_to_task
 from covey.config.stored import in_full
-from covey.config.task_names import REGISTRY_ENV
-from covey.core.cores import keep_to, pin
 from covey.core.errors import CoveyError, SettingsError, TaskError
 from covey.core.processes import attach
 from covey.envs.registry import Task, make_task
 from covey.storage.folder import LAST_POLICY, RunFolder
-from covey.studies.execute.messages import Check, CountDevices, Setup, Train, Update, UserCode
-from covey.studies.execute.transfer import Mirror, unpack
+from covey.studies.execute.transfer import Files, Mirror, unpack
+from covey.studies.execute.worker_setup import UserCode
 from covey.studies.plan.runs import PlannedRun
 
 SECONDS_BETWEEN_UPDATES = 0.5
+
+
+class Update(NamedTuple):
+    path: Path
+    """The run's folder in the study."""
+    row: dict[str, float]
+    files: Files
+
+
+Listener = Callable[[Update], bool]
 
 
 def _describe(error: Exception) -> str:
@@ -39,129 +47,78 @@ def _describe(error: Exception) -> str:
     return f"{type(error).__name__}: {error}\n\n{''.join(traceback.format_exception(error))}"
 
 
-def _prepare(setup: Setup) -> None:
-    if setup.cores:
-        pin(0, setup.cores)
-    if setup.core_count:
-        keep_to(setup.core_count)
-    # With one XLA thread for each device, sums are added in the same order on any machine.
-    os.environ["PJRT_NPROC"] = os.environ["JAX_NUM_CPU_DEVICES"] = str(setup.devices)
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # a notebook may hold some
-    if setup.scratch is not None:
-        modules = Path(setup.scratch, "modules")
-        modules.mkdir()
-        unpack(setup.modules, modules)
-        os.chdir(modules)
-        sys.path.insert(0, str(modules))
-    if setup.gpu is not None:
-        import jax
-
-        for vendor in ("cuda", "rocm"):
-            jax.config.update(f"jax_{vendor}_visible_devices", str(setup.gpu))
-
-
 class Server:
-    def __init__(self, connection: Any, setup: Setup) -> None:
-        self.connection, self.setup = connection, setup
-        self._talking, self._starting = threading.Lock(), threading.Lock()
+    def __init__(
+        self, code: Callable[[], UserCode], tell: Listener, scratch: str | None = None
+    ) -> None:
+        self.code, self.tell, self.scratch = code, tell, scratch
+        self._starting = threading.Lock()
         self._built: tuple[Any, Task] | None = None
 
-    @cached_property
-    def code(self) -> UserCode:
-        from covey.training.devices import start_jax
+    def count_devices(self) -> tuple[str, int]:
+        import jax
 
-        start_jax()  # before the user's modules can
-        code: UserCode = pickle.loads(self.setup.user_code)
-        REGISTRY_ENV.update(code.families)
-        ALGORITHMS.update(code.algorithms)
-        if code.gymnasium_ids:
-            import gymnasium
+        return jax.default_backend(), jax.local_device_count()
 
-            gymnasium.registry.update(code.gymnasium_ids)
-        return code
-
-    def answer(self, request: CountDevices | Check | Train) -> Any:
-        if isinstance(request, CountDevices):
-            import jax
-
-            return jax.default_backend(), jax.local_device_count()
-        if isinstance(request, Check):
-            return self._check(request.cells)
-        if len(request.cells) == 1:  # in the main thread, where a signal can save the run
-            return [self._attempt(request, 0)]
-        from covey.training.lockstep import Lockstep
-
-        together = Lockstep(len(request.cells))
-
-        def attempt(index: int) -> str | None:
-            try:
-                return self._attempt(request, index, together)
-            finally:
-                together.leave()
-
-        with ThreadPoolExecutor(len(request.cells)) as threads:
-            return list(threads.map(attempt, range(len(request.cells))))
-
-    def _task(self, cell: PlannedRun) -> Task:
+    def task(self, run: PlannedRun) -> Task:
         """The same object while the task is the same, so that its compiled code is found again."""
-        given = cell.settings
-        key = cell.task, in_full(given.env_args), given.adapter()
+        settings = run.settings
+        key = run.task, in_full(settings.env_args), settings.adapter()
         if self._built is None or self._built[0] != key:
-            source = self.code.sources.get(cell.task, given.task)
-            self._built = key, make_task(source, given.env_args, **given.adapter())
+            source = self.code().sources.get(run.task, settings.task)
+            self._built = key, make_task(source, settings.env_args, **settings.adapter())
         return self._built[1]
 
-    def _check(self, cells: list[PlannedRun]) -> CoveyError | None:
-        cell = cells[0]
+    def check(self, runs: list[PlannedRun]) -> CoveyError | None:
+        """Build the task that these runs share. Returns the error in them, if any."""
+        run = runs[0]
         try:
-            spec = self._task(cell).spec
-            for cell in cells:
-                check_actions(cell.settings, spec)
+            spec = self.task(run).spec
+            for run in runs:
+                check_actions(run.settings, spec)
         except SettingsError as error:
-            return SettingsError(f"{cell.arm} on {cell.task}: {error}")
+            return SettingsError(f"{run.arm} on {run.task}: {error}")
         except Exception as error:
             return TaskError(_describe(error))
         return None
 
-    def _attempt(self, request: Train, index: int, together: Any = None) -> str | None:
-        try:
-            with self._on_this_disk(request, index) as (cell, mirror):
-                self._train(cell, index, mirror, together)
-        except Exception as error:
-            self._built = None
-            return _describe(error)
-        return None
+    def train(self, runs: list[PlannedRun]) -> list[str | None]:
+        """Train side by side, in the study's own folders. Returns each run's error or None."""
+        if len(runs) == 1:  # in the main thread, where a signal can save the run
+            return [self._attempt(runs[0], runs[0].path)]
+        from covey.training.lockstep import Lockstep
 
-    @contextlib.contextmanager
-    def _on_this_disk(
-        self, request: Train, index: int
-    ) -> Iterator[tuple[PlannedRun, Mirror | None]]:
-        cell = request.cells[index]
-        if request.files is None:
-            yield cell, None
-            return
-        place = Path(tempfile.mkdtemp(dir=self.setup.scratch))
-        mirror, settings = Mirror(place / "run"), cell.settings
-        unpack(request.files[index], mirror.folder)
-        mirror.changes()
-        if request.start_policy is not None:
-            unpack({LAST_POLICY: request.start_policy}, place)
-            settings = settings.model_copy(update={"init_from": str(place)})
-        try:
-            yield replace(cell, path=mirror.folder, settings=settings), mirror
-        finally:
-            self._tell(Update(index, {}, mirror.changes()))
-            shutil.rmtree(place)
+        together = Lockstep(len(runs))
 
-    def _tell(self, update: Update) -> bool:
-        with self._talking:
-            self.connection.send(update)
-            return bool(self.connection.recv())
+        def attempt(run: PlannedRun) -> str | None:
+            try:
+                return self._attempt(run, run.path, together=together)
+            finally:
+                together.leave()
 
-    def _train(self, cell: PlannedRun, index: int, mirror: Mirror | None, together: Any) -> None:
+        with ThreadPoolExecutor(len(runs)) as threads:
+            return list(threads.map(attempt, runs))
+
+    def train_copy(self, run: PlannedRun, files: Files, start: bytes | None) -> list[str | None]:
+        """Train where the study's disk is out of reach, from the run's files and `init_from`."""
+        with tempfile.TemporaryDirectory(dir=self.scratch) as place:
+            mirror = Mirror(Path(place, "run"))
+            unpack(files, mirror.folder)
+            mirror.changes()
+            if start is not None:
+                unpack({LAST_POLICY: start}, Path(place))
+                run = replace(run, settings=run.settings.model_copy(update={"init_from": place}))
+            try:
+                return [self._attempt(run, mirror.folder, mirror)]
+            finally:
+                self.tell(Update(run.path, {}, mirror.changes()))
+
+    def _attempt(
+        self, run: PlannedRun, path: Path, mirror: Mirror | None = None, together: Any = None
+    ) -> str | None:
         from covey.training.loop import Run
 
-        folder = RunFolder(cell.path)
+        folder = RunFolder(path)
         told_at, sent = -math.inf, folder.checkpoints()
 
         def report(progress: Any) -> None:
@@ -172,35 +129,55 @@ class Server:
             due = time.monotonic() > told_at + SECONDS_BETWEEN_UPDATES
             if files or due or "eval_return" in progress.metrics:
                 told_at = time.monotonic()
-                if self._tell(Update(index, progress.metrics, files)):
+                if self.tell(Update(run.path, progress.metrics, files)):
                     progress.stop()
 
-        with folder.locked():
-            folder.write_settings(cell.settings)  # a machine of a cluster has not been sent them
-            with self._starting:  # the first of several threads compiles for all
-                task = self._task(cell)
-                quiet = {"verbose": False, "devices": cell.settings.devices or 1}
-                settings = fit_to_task(cell.settings.model_copy(update=quiet), task.spec)
-                run = Run(settings, task, folder, (*self.code.callbacks, report))
-            # The study says how to go on, and the run's own advice may name a scratch folder.
-            run.display.say = lambda *_, **__: None  # type: ignore[method-assign]
-            with run:
-                if together is not None:
-                    together.join(run.trainer)
-                folder.write_settings(cell.settings)  # as given, not quietened
-                run.train(cell.settings.running_steps)
+        try:
+            with folder.locked():
+                folder.write_settings(run.settings)  # a machine of a cluster has not been sent them
+                with self._starting:  # the first of several threads compiles for all
+                    task = self.task(run)
+                    quiet = {"verbose": False, "devices": run.settings.devices or 1}
+                    settings = fit_to_task(run.settings.model_copy(update=quiet), task.spec)
+                    job = Run(settings, task, folder, (*self.code().callbacks, report))
+                # The study says how to go on, and the run's own advice may name a scratch folder.
+                job.display.say = lambda *_, **__: None  # type: ignore[method-assign]
+                with job:
+                    if together is not None:
+                        together.join(job.trainer)
+                    folder.write_settings(run.settings)  # as given, not quietened
+                    job.train(run.settings.running_steps)
+        except Exception as error:
+            self._built = None
+            return _describe(error)
+        return None
 
 
 def main(*handles: int) -> None:
-    connection = attach(*handles)
+    connection, talking = attach(*handles), threading.Lock()
+
+    def tell(update: Update) -> bool:
+        with talking:
+            connection.send(update)
+            return bool(connection.recv())
+
+    @cache
+    def load_code() -> UserCode:
+        from covey.training.devices import start_jax
+
+        start_jax()  # before the user's modules can
+        code: UserCode = pickle.loads(setup.user_code)
+        code.register()
+        return code
+
     with contextlib.suppress(EOFError, ConnectionError):
         setup = connection.recv()
-        _prepare(setup)
-        server = Server(connection, setup)
+        setup.apply()
+        server = Server(load_code, tell, setup.scratch)
         import covey.training.loop  # noqa: F401 (loaded while the study is still getting ready)
 
         while True:
             request = connection.recv_bytes()
-            with contextlib.suppress(Exception):  # each cell will report it
-                server.code  # noqa: B018 (a request may name the user's classes)
-            connection.send(server.answer(pickle.loads(request)))
+            with contextlib.suppress(Exception):  # each run will report it
+                load_code()  # a request may name the user's classes
+            connection.send(pickle.loads(request)(server))

@@ -17,7 +17,7 @@ class Tally:
     def __init__(self, total: int, verbose: bool) -> None:
         self.total, self.verbose = total, verbose
         self._done, self._shares = 0, dict[object, float]()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         console = Console(stderr=True)
         self._live = verbose and shows_bars(console)
         columns = BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}")
@@ -60,7 +60,6 @@ class Tally:
     def finish(self, run: object, text: str, failed: bool) -> None:
         with self._lock:
             self._shares.pop(run, None)
-            self._done += 1
-            self._show()
+            self.skip(1)
             if failed or not self._live:
                 self.say(f"[{self._done:,}/{self.total:,}] {text}", always=failed)

@@ -9,10 +9,11 @@ from pathlib import Path
 from covey.core.errors import RunError, SettingsError
 from covey.storage.files import replacing, writing
 from covey.storage.folder import CONFIG, RECORD
-from covey.studies.execute.messages import Files
 from covey.studies.plan.runs import ERROR
 
 MOST_CODE_BYTES = 100 * 2**20
+Files = dict[str, bytes | None]
+"""Contents by relative path. None stands for a file that has been removed."""
 
 
 class Mirror:

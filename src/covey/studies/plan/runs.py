@@ -1,4 +1,4 @@
-"""A cell is one run of a study. Its folder alone says how far it has come."""
+"""One run of a study. Its folder alone says how far it has come."""
 
 import contextlib
 import hashlib
@@ -22,7 +22,7 @@ from covey.studies.plan.former import as_in_format_1
 
 MANIFEST, ERROR, SUPERSEDED = "study.json", "error.txt", "superseded"
 INGREDIENTS, OTHER_SETTINGS = "ingredients.json", "other settings"
-DONE = ("finished", "stopped")  # only a user's callback or the tuner stops a cell early
+DONE = ("finished", "stopped")  # only a user's callback or the tuner stops a run early
 INCIDENTAL = (
     *("verbose", "log_dir", "checkpoint_seconds", "keep_checkpoints", "logger", "project_name"),
     *("devices", "env_workers", "env_timeout"),
@@ -72,29 +72,29 @@ def _parsed(seedless_text: bytes) -> dict[str, Any]:
     return {}
 
 
-def stored_essentials(run: Path) -> dict[str, Any]:
+def stored_essentials(path: Path) -> dict[str, Any]:
     """Parsed once for all the seeds of an arm, since YAML is slow to read."""
     try:
-        values = _parsed(re.sub(rb"(?m)^seed: \d+$", b"", (run / CONFIG).read_bytes()))
+        values = _parsed(re.sub(rb"(?m)^seed: \d+$", b"", (path / CONFIG).read_bytes()))
     except OSError as error:
-        raise RunError(f"cannot read {run / CONFIG}: {error.strerror}") from None
+        raise RunError(f"cannot read {path / CONFIG}: {error.strerror}") from None
     if not values:
-        values |= essentials(RunFolder(run).stored_settings())
+        values |= essentials(RunFolder(path).stored_settings())
     return values
 
 
-def status(run: Path) -> str:
+def status(path: Path) -> str:
     """`failed`, `waiting`, or what the run last recorded."""
     try:
-        recorded = str(RunFolder(run).record().get("status"))
+        recorded = str(RunFolder(path).record().get("status"))
     except RunError:
         recorded = "waiting"
-    return "failed" if recorded not in DONE and (run / ERROR).exists() else recorded
+    return "failed" if recorded not in DONE and (path / ERROR).exists() else recorded
 
 
-def _stored_digest(run: Path) -> str:
+def _stored_digest(path: Path) -> str:
     try:
-        return digest(stored_essentials(run))
+        return digest(stored_essentials(path))
     except CoveyError:
         return "unreadable"
 
@@ -129,20 +129,20 @@ def changed_ingredient(folder: Path, parts: Mapping[str, str]) -> str | None:
     return next((name for name, digest in parts.items() if known.get(name, digest) != digest), None)
 
 
-def difference(cell: PlannedRun) -> str | None:
-    """What sets the run in the cell's folder apart from the one that the cell asks for."""
-    if not (cell.path / CONFIG).exists():
+def difference(run: PlannedRun) -> str | None:
+    """What sets the run that is in its folder apart from the planned one."""
+    if not (run.path / CONFIG).exists():
         return None
-    wanted = essentials(cell.settings.effective())
+    wanted = essentials(run.settings.effective())
     # A Python object among the task's options may have changed without a trace.
-    if _stored_digest(cell.path) != digest(wanted) or not is_whole(wanted):
+    if _stored_digest(run.path) != digest(wanted) or not is_whole(wanted):
         names = ""
         with contextlib.suppress(CoveyError):
-            stored = stored_essentials(cell.path)
+            stored = stored_essentials(run.path)
             names = ", ".join(k for k in wanted | stored if wanted.get(k) != stored.get(k))
         return f"{OTHER_SETTINGS} ({names})" if names else OTHER_SETTINGS
-    changed = changed_ingredient(cell.path, cell.ingredients)
-    has_learned = changed and (RunFolder(cell.path).checkpoints() or status(cell.path) in DONE)
+    changed = changed_ingredient(run.path, run.ingredients)
+    has_learned = changed and (RunFolder(run.path).checkpoints() or status(run.path) in DONE)
     return f"another version of {changed}" if has_learned else None
 
 
@@ -151,21 +151,21 @@ def numbered(path: Path) -> Iterator[Path]:
     yield from (path.with_name(f"{path.name}-{number}") for number in itertools.count(2))
 
 
-def _shelf(cell: PlannedRun, study: Path, settings_digest: str) -> Path:
-    return study / SUPERSEDED / f"{cell.path.relative_to(study)}-{settings_digest}"
+def _shelf(run: PlannedRun, study: Path, settings_digest: str) -> Path:
+    return study / SUPERSEDED / f"{run.path.relative_to(study)}-{settings_digest}"
 
 
-def earlier_run(cell: PlannedRun, study: Path) -> Path | None:
-    """Where the run that the cell asks for is, in its place or on the shelf."""
-    shelf = _shelf(cell, study, digest(essentials(cell.settings.effective())))
-    for path in (cell.path, *sorted(shelf.parent.glob(f"{shelf.name}*"))):
-        if (path / CONFIG).exists() and not difference(replace(cell, path=path)):
+def earlier_run(run: PlannedRun, study: Path) -> Path | None:
+    """Where the planned run is, in its place or on the shelf."""
+    shelf = _shelf(run, study, digest(essentials(run.settings.effective())))
+    for path in (run.path, *sorted(shelf.parent.glob(f"{shelf.name}*"))):
+        if (path / CONFIG).exists() and not difference(replace(run, path=path)):
             return path
     return None
 
 
-def make_room(cell: PlannedRun, study: Path) -> str | None:
-    """Shelve another run, and bring back the cell's own. Returns why it shelved, if it did."""
+def make_room(run: PlannedRun, study: Path) -> str | None:
+    """Shelve another run, and bring back the planned one. Returns why it shelved, if it did."""
 
     def move(source: Path, target: Path) -> None:
         with RunFolder(source).locked():  # refuses a run in progress
@@ -174,23 +174,23 @@ def make_room(cell: PlannedRun, study: Path) -> str | None:
             target.parent.mkdir(parents=True, exist_ok=True)
             source.replace(target)
 
-    if reason := difference(cell):
-        shelves = numbered(_shelf(cell, study, _stored_digest(cell.path)))
-        move(cell.path, next(path for path in shelves if not path.exists()))
-    if not cell.path.exists() and (earlier := earlier_run(cell, study)):
-        move(earlier, cell.path)
-    if cell.path.exists():  # a run with no record of them is held to the present ones from now on
-        write_ingredients(cell.path, cell.ingredients)
+    if reason := difference(run):
+        shelves = numbered(_shelf(run, study, _stored_digest(run.path)))
+        move(run.path, next(path for path in shelves if not path.exists()))
+    if not run.path.exists() and (earlier := earlier_run(run, study)):
+        move(earlier, run.path)
+    if run.path.exists():  # a run with no record of them is held to the present ones from now on
+        write_ingredients(run.path, run.ingredients)
     return reason
 
 
-def write_manifest(study: Path, cells: Iterable[PlannedRun], problems: Iterable[str] = ()) -> None:
+def write_manifest(study: Path, runs: Iterable[PlannedRun], problems: Iterable[str] = ()) -> None:
     """List the runs that are the study now. The report reads these and no others."""
-    runs = [
-        {"task": cell.task, "arm": cell.arm, "path": cell.path.relative_to(study).as_posix()}
-        for cell in cells
+    listed = [
+        {"task": run.task, "arm": run.arm, "path": run.path.relative_to(study).as_posix()}
+        for run in runs
     ]
-    manifest = {"format_version": FORMAT_VERSION, "runs": runs, "problems": list(problems)}
+    manifest = {"format_version": FORMAT_VERSION, "runs": listed, "problems": list(problems)}
     manifest["first_format_version"] = first_format(study)
     write_text(study / MANIFEST, json.dumps(manifest, indent=1) + "\n")
 
