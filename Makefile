@@ -17,6 +17,7 @@ test-slow: .venv/.installed-dev
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 # A .venv of too old a Python is made afresh. `make PYTHON=...` chooses the Python of a new one.

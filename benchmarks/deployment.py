@@ -47,7 +47,7 @@ def checkpoints(scratch, _):
     runner = covey.get_runner("qmix", TASK, out=scratch, verbose=False, **lengths)
     saves, stop_after = [], 1.05 * runner.settings.checkpoint_seconds
     runner.callbacks = (lambda now: now.metrics["seconds"] > stop_after and now.stop(),)
-    with runner.start() as run:
+    with runner.job.start() as run:
         save, began = run.save, time.perf_counter()
         run.save = lambda: saves.append(timeit.timeit(save, number=1))
         run.train(runner.settings.running_steps)

@@ -41,7 +41,7 @@ def gradients(trainer):
     means = []
     for _ in range(ROLLOUTS + 1):
         trainer.advance(2**30, most_rollouts=1)
-        means.append(np.array(trainer.state.common.learned.optimiser[0].mu[0], float))
+        means.append(np.array(trainer.state.common.train.state.optimisers[0].mu[0], float))
     means = np.array(means)
     return (means[1:] - MOMENTUM * means[:-1]) / (1 - MOMENTUM)
 

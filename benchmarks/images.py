@@ -95,7 +95,7 @@ def in_covey(algo, **settings):
         settings[f"{part}_hidden_size"] = [HIDDEN]
     with (
         tempfile.TemporaryDirectory() as folder,
-        covey.get_runner(algo, team_of_one, log_dir=folder, **settings).start() as run,
+        covey.get_runner(algo, team_of_one, log_dir=folder, **settings).job.start() as run,
     ):
 
         def train():

@@ -61,7 +61,7 @@ def trial(algo, kills, moments, scratch):
     whole, broken, last = scratch / "whole", scratch / "broken", STEPS_FOR_EACH_KILL * kills
     settings = SHARED | RUNS[algo] | {"running_steps": last + 2 * STEPS_FOR_EACH_KILL}
     covey.get_runner(algo, out=whole, **settings).run()
-    covey.get_runner(algo, out=broken, **settings).start().close()
+    covey.get_runner(algo, out=broken, **settings).job.start().close()
     in_a_write = 0
     for number, step in enumerate(sorted(moments.sample(range(1, last), kills))):
         if number % 5 == 4:

@@ -18,13 +18,12 @@ import jax
 import numpy as np
 from commands import header, row, train
 
-from covey.algorithms.registry import ALGORITHMS
+from covey.algorithms.registry import ALGORITHMS, find_algorithm
 from covey.algorithms.resolve import resolve
 from covey.envs.registry import make_task
 from covey.maths.shards import Shards
 from covey.policies.policy import Policy
-from covey.policies.spec import PolicySpec
-from covey.training.program import make_learner
+from covey.training.first_state import first_train_state
 
 SIX_PLAYERS = np.random.default_rng(0).integers(10, size=(3,) * 6).tolist()
 TEAMS = {
@@ -57,19 +56,19 @@ def multiply_adds(networks, agents):
 
 def operations_a_step(settings, spec):
     """Of the networks' matrix products. A pass with gradients counts as three forward passes."""
-    policy_spec, rng = PolicySpec.of(settings, spec), np.random.default_rng(0)
-    learned = make_learner(settings, policy_spec, Shards()).initialise(
-        Policy.create(policy_spec, rng), rng
-    )
-    actor, target = multiply_adds(learned.policy.weights, spec.n_agents), learned.target is not None
-    if settings.algorithm.actor_critic:
-        critic = multiply_adds(learned.coach, spec.n_agents)
-        judging = critic * (1 + target) + actor * settings.algorithm.q_critic
+    kind, rng = find_algorithm(settings.algo).load(), np.random.default_rng(0)
+    algorithm = kind(settings, kind.policy_spec(settings, spec), Shards())
+    train = first_train_state(algorithm, Policy.create(algorithm.spec, rng), rng)
+    actor = multiply_adds(train.policy.weights, spec.n_agents)
+    target = train.state.target is not None
+    if settings.applies("critic_hidden_size"):
+        critic = multiply_adds(train.state.critic, spec.n_agents)
+        judging = critic * (1 + target) + actor * settings.applies("td_lambda")
         return 2 * (actor + judging + 3 * settings.n_epochs * (actor + critic))
     passes = settings.n_epochs
     if settings.replay:
         passes = settings.batch_size * (settings.sequence_length + 1) / settings.training_frequency
-    return 2 * (actor + passes * (3 + target) * (actor + multiply_adds(learned.coach, 1)))
+    return 2 * (actor + passes * (3 + target) * (actor + multiply_adds(train.state.mixing, 1)))
 
 
 def measure(scratch, peak, algo, family, recurrent, large, in_python):

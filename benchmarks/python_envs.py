@@ -97,7 +97,7 @@ def play_bare(unwrapped):
 
 
 def training_speed(runner):
-    with runner.start() as run:
+    with runner.job.start() as run:
         trainer = run.trainer
         trainer.advance(10**9, 2)
         first, began = trainer.steps, time.perf_counter()

@@ -25,7 +25,7 @@ def starts(env, count):
 
 
 def replay(env, before, actions, after):
-    """Our step from each state `before`, and our view of each state `after`."""
+    """Our step from each state `before`, and our timestep of each state `after`."""
 
     def both(before, actions, after, keys):
         return *env.step_batch(before, actions, keys), env.observe_batch(after).vector

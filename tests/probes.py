@@ -13,7 +13,7 @@ import numpy as np
 
 from covey.algorithms.registry import find_algorithm
 from covey.algorithms.resolve import resolve
-from covey.config.settings import Settings, scope
+from covey.algorithms.state import Clock
 from covey.core.spaces import Box, Discrete
 from covey.core.spec import AgentSpec, TeamSpec
 from covey.core.trajectories import Observation, Outcome, TimeStep, Trajectory
@@ -22,12 +22,11 @@ from covey.envs.registry import make_task, task_name
 from covey.maths.scaling import Scaling
 from covey.maths.shards import Shards
 from covey.policies.policy import Policy
-from covey.policies.spec import PolicySpec
 from covey.policies.team import TrainedTeam
 from covey.storage.policy_file import Origin
 from covey.training.devices import CPU_OPTIONS, start_jax
 from covey.training.evaluation import Evaluator
-from covey.training.program import make_learner
+from covey.training.first_state import first_train_state
 from covey.training.rollout import Collector
 from covey.training.trainer import Trainer
 
@@ -65,9 +64,8 @@ jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 def settings_for(algo, env, **given):
     """Settings that owe nothing to the presets."""
-    defaults = {name: field.default for name, field in Settings.model_fields.items()} | SMALL
-    own = {k: v for k, v in defaults.items() if scope(k).algorithms(find_algorithm(algo))}
-    return resolve(own, given, {"algo": algo, "task": task_name(env)}).settings
+    own = {k: v for k, v in SMALL.items() if k in find_algorithm(algo).settings.model_fields}
+    return resolve(own, given, {"algo": algo, "task": task_name(env)}, tuned=False).settings
 
 
 def optimised():
@@ -111,24 +109,34 @@ def as_if_fitted(part):
 def assemble(algo, env, **given):
     """A learner and its state, with shaken weights, without compiling a training program."""
     settings, rng = settings_for(algo, env, **given), np.random.default_rng(0)
-    policy_spec = PolicySpec.of(settings, env.spec)
-    learner, policy = make_learner(settings, policy_spec, Shards()), Policy.create(policy_spec, rng)
-    policy = replace(policy, weights=shaken(policy.weights), epsilon=np.float32(0.3))
-    learned = jax.tree.map(as_if_fitted, learner.initialise(policy, rng), is_leaf=is_scaling)
-    if settings.algorithm.actor_critic:  # a critic starts at 0, whatever it reads
-        coach = shaken(learned.coach)
-        learned = learned._replace(coach=coach, target=learned.target and coach)
-    return learner, learned
+    kind = find_algorithm(algo).load()
+    learner = kind(settings, kind.policy_spec(settings, env.spec), Shards())
+    policy = Policy.create(learner.spec, rng)
+    train = first_train_state(learner, replace(policy, weights=shaken(policy.weights)), rng)
+    train = train._replace(policy=replace(train.policy, epsilon=np.float32(0.3)))
+    train = jax.tree.map(as_if_fitted, train, is_leaf=is_scaling)
+    if hasattr(train.state, "critic"):  # a critic starts at 0, whatever it reads
+        critic = shaken(train.state.critic)
+        train = with_state(train, critic=critic, target=train.state.target and critic)
+    return learner, train
 
 
-def critic_memory(learner, learned, trajectory):
-    shapes = learner.local_shapes(learned, trajectory)
-    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+def with_state(train, **changes):
+    return train._replace(state=train.state._replace(**changes))
 
 
-def estimate(learner, learned, trajectory):
-    memory = critic_memory(learner, learned, trajectory)
-    return learner.estimate(learned, memory, trajectory, jax.random.key(0))
+def with_blank_per_env(learner, train, trajectory):
+    shapes = learner.per_env_shapes(train, trajectory)
+    return train._replace(per_env=jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
+
+
+def estimate(learner, train, trajectory):
+    train = with_blank_per_env(learner, train, trajectory)
+    return learner.estimate(train, trajectory, jax.random.key(0))
+
+
+def clock_at(steps):
+    return Clock(np.int32(0), np.int32(steps), np.int32(steps), np.zeros(2, np.uint32))
 
 
 def answering(outputs):
@@ -166,8 +174,8 @@ def one_step(spec, reward, *, terminal=False, action=0, next_mask=None):
 
 
 def seeing(trajectory, **fields):
-    observation = trajectory.views.observation._replace(**fields)
-    return trajectory._replace(views=trajectory.views._replace(observation=observation))
+    observation = trajectory.timesteps.observation._replace(**fields)
+    return trajectory._replace(timesteps=trajectory.timesteps._replace(observation=observation))
 
 
 def flat(tree):

@@ -5,12 +5,12 @@ from dataclasses import replace
 import jax
 import numpy as np
 
+from covey.algorithms.registry import find_algorithm
 from covey.algorithms.resolve import resolve
 from covey.core.spaces import Box, Composite, Discrete, MultiDiscrete, choices, to_gymnasium
 from covey.core.spec import AgentSpec, TeamSpec
 from covey.maths.scaling import Scaling
 from covey.policies.policy import Policy
-from covey.policies.spec import PolicySpec
 from covey.storage.policy_file import Origin, save_policy
 
 
@@ -44,7 +44,7 @@ def save_random_policy(path, spec, algo="iac", task="mpe/simple_spread_v3", **se
     small["q_hidden_size" if algo in ("iql", "vdn", "qmix") else "actor_hidden_size"] = [9]
     resolved = resolve({"algo": algo, "task": task}, small, settings).settings
     rng = np.random.default_rng(0)
-    policy = Policy.create(PolicySpec.of(resolved, spec), rng)
+    policy = Policy.create(find_algorithm(resolved.algo).load().policy_spec(resolved, spec), rng)
 
     def shaken(leaf):
         spread = 0.3 if leaf.size < 300 else 0.03

@@ -37,7 +37,7 @@ def with_fresh_tables(text):
 @pytest.fixture(autouse=True)
 def _only_built_in_algorithms(monkeypatch):
     registered = dict(ALGORITHMS)
-    for name in [name for name, algorithm in registered.items() if algorithm.like]:
+    for name in [name for name, algorithm in registered.items() if not algorithm.built_in]:
         del ALGORITHMS[name]
     yield
     ALGORITHMS.clear()

@@ -189,7 +189,9 @@ def test_without_fitted_scaling_an_images_bounds_become_0_and_1():
     settings = resolve({"algo": "iac", "task": "python/a:b", "use_obsnorm": False}).settings
     small = Box((9, 9, 1), 1, 3, "uint8")
     spec = team((small, replace(small, high=255)), (Discrete(2), Discrete(2)))
-    scaling = Policy.create(PolicySpec.of(settings, spec), np.random.default_rng(0)).image_scaling
+    scaling = Policy.create(
+        PolicySpec.of(settings, spec, "softmax"), np.random.default_rng(0)
+    ).image_scaling
     np.testing.assert_array_equal(
         scaling(np.uint8([[[1], [1]], [[3], [255]]]))[..., 0], [[0, 0], [1, 1]]
     )

@@ -5,7 +5,14 @@ from typing import Any
 
 # Loaded on first use, so that importing Covey does not import JAX.
 _MODULES = {
-    "api": ("get_runner", "resume", "Result", "Runner"),
+    "api": ("train", "get_runner", "resume", "Runner"),
+    "training.job": ("Result",),
+    "config.fields": ("SettingGroup", "setting"),
+    "algorithms.protocol": ("Algorithm",),
+    "algorithms.state": ("TrainState", "Clock"),
+    "algorithms.extras": ("IntrinsicReward", "Loss", "Transitions"),
+    "networks.parts": ("Encoder", "Memory", "Head"),
+    "policies.policy": ("Policy",),
     "deploy.evaluating": ("load_policy", "evaluate", "parallel_env"),
     "deploy.exporting": ("export",),
     "deploy.watching": ("watch",),
@@ -14,7 +21,7 @@ _MODULES = {
     "policies.team": ("Team",),
     "policies.scripted": ("RandomAgent",),
     "config.settings": ("Settings",),
-    "algorithms.registry": ("register_algorithm",),
+    "algorithms.registry": ("algorithm", "register_algorithm"),
     "config.task_names": ("REGISTRY_ENV",),
     "algorithms.on_policy.critics": ("Critic", "Estimator"),
     "algorithms.value.mixers": ("Mixer",),
@@ -30,7 +37,7 @@ _MODULES = {
         *("IQL_Agents", "VDN_Agents", "QMIX_Agents"),
     ),
     "core.spec": ("AgentSpec", "TeamSpec"),
-    "core.trajectories": ("Observation", "Outcome"),
+    "core.trajectories": ("Observation", "Outcome", "TimeStep", "Trajectory"),
     "core.errors": ("CoveyError", "RunError", "SettingsError", "TaskError"),
 }
 _HOME = {name: module for module, names in _MODULES.items() for name in names}

@@ -42,7 +42,7 @@ class StrictRelay(Relay):
         return super().step(actions)
 
 
-@pytest.mark.parametrize("algo", [name for name, a in ALGORITHMS.items() if not a.like])
+@pytest.mark.parametrize("algo", [name for name, a in ALGORITHMS.items() if a.built_in])
 def test_unequal_masked_and_leaving_agents(algo, tmp_path):
     metrics = train(algo, StrictRelay, tmp_path, env_workers=0).metrics
     loss = metrics["actor_loss" if ALGORITHMS[algo].actor_critic else "td_loss"]

@@ -12,7 +12,7 @@ from probes import (
     Treadmill,
     answering,
     assemble,
-    critic_memory,
+    clock_at,
     estimate,
     flat,
     jit,
@@ -20,10 +20,11 @@ from probes import (
     rollouts,
     seeing,
     shaken,
+    with_blank_per_env,
     with_network,
+    with_state,
 )
 
-from covey.algorithms.base import Clock
 from covey.core.spaces import Box
 from covey.maths.statistics import Moments
 
@@ -54,20 +55,26 @@ def constant(value, agents=1, outputs=1):
 @pytest.mark.parametrize(("terminal", "target"), [(True, 1), (False, 1 + 0.9 * 10)])
 def test_only_a_terminal_state_stops_the_target_critics_bootstrap(terminal, target):
     learner, learned = assemble("iac_q", Treadmill(), parallels=1, use_value_norm=False)
-    learned = learned._replace(coach=[constant(3, outputs=2)], target=[constant(10, outputs=2)])
+    learned = with_state(learned, critic=[constant(3, outputs=2)], target=[constant(10, outputs=2)])
     step = one_step(Treadmill().spec, reward=1, terminal=terminal)
-    (q,) = jit(lambda: learner.estimate(learned, [step.memory], step, jax.random.key(0))[0])()
+    (q,) = jit(
+        lambda: learner.estimate(learned._replace(per_env=[step.memory]), step, jax.random.key(0))[
+            0
+        ]
+    )()
     assert (q.value.item(), q.returns.item()) == pytest.approx((3, target))
 
 
 def test_value_scaling_is_undone_before_the_advantage():
     learner, learned = assemble("iac", Treadmill(), parallels=1, use_advnorm=False)
     scale = Moments(*np.array([[1e6], [100], [25]], "f4"))
-    learned = learned._replace(coach=[constant(0)], statistics=scale)
+    learned = with_state(learned, critic=[constant(0)], return_moments=scale)
 
     @jit
     def advantage_and_target(step):
-        estimates, inputs, _ = learner.estimate(learned, [step.memory], step, jax.random.key(0))
+        estimates, inputs, _ = learner.estimate(
+            learned._replace(per_env=[step.memory]), step, jax.random.key(0)
+        )
         batch = learner.prepare(learned, step, estimates, inputs)[1]
         return batch.advantages[0, 0, 0], batch.targets[0][0, 0, 0]
 
@@ -85,9 +92,9 @@ def test_exploration_is_applied_once_in_acting_and_in_the_loss():
         return answering(logits)(inputs, memory, ended)
 
     policy = replace(with_network(learned.policy, certain), epsilon=np.float32(0.2))
-    view = jax.tree.map(lambda leaf: np.repeat(leaf[0], size, axis=0), step.views)
+    timestep = jax.tree.map(lambda leaf: np.repeat(leaf[0], size, axis=0), step.timesteps)
     evenly = (np.arange(size, dtype="f4")[:, None] + 0.5) / size
-    choice = jit(lambda: policy.choose(view, np.zeros((size, 1, 0), "f4"), evenly, None))()
+    choice = jit(lambda: policy.choose(timestep, np.zeros((size, 1, 0), "f4"), evenly, None))()
     ones = np.asarray(choice.actions) == 1
     assert ones.mean() == pytest.approx(0.1)
     np.testing.assert_allclose(np.exp(choice.log_probs)[ones], 0.1, rtol=1e-5)
@@ -115,7 +122,7 @@ def distance(cues, actions):
 def test_ppos_ratio_is_one_before_the_first_update(env, given):
     learner, learned = assemble("mappo", env, **EVERYTHING, **given)
     trajectory = second_rollout(env, learned.policy)
-    assert trajectory.views.ended[1:-1].any()
+    assert trajectory.timesteps.ended[1:-1].any()
 
     @jit
     def metrics(learned, trajectory):
@@ -195,7 +202,7 @@ def test_a_dead_agent_leaves_the_actors_loss_but_still_gets_the_teams_reward():
         return jax.tree.map(lambda leaf: leaf[1], jax.grad(loss)(learned.policy.weights))
 
     dead = trajectory.played & ~trajectory.acted
-    last_alive = trajectory.acted & ~trajectory.views.observation.alive[1:]
+    last_alive = trajectory.acted & ~trajectory.timesteps.observation.alive[1:]
     assert dead[..., 1].any() and not trajectory.actions[dead].any()
     original = flat(gradient(learned, trajectory))
     assert np.isfinite(original).all()
@@ -204,7 +211,7 @@ def test_a_dead_agent_leaves_the_actors_loss_but_still_gets_the_teams_reward():
         return not np.array_equal(flat(gradient(learned, trajectory._replace(**fields))), original)
 
     assert not changes_it(actions=np.where(dead, 3, trajectory.actions))
-    legal = trajectory.views.observation.action_mask[:-1]
+    legal = trajectory.timesteps.observation.action_mask[:-1]
     other = (legal & (np.arange(5) != trajectory.actions[..., None])).argmax(-1).astype("i4")
     assert changes_it(actions=np.where(last_alive, other, trajectory.actions))
     assert changes_it(rewards=trajectory.rewards + dead[..., 1:2])
@@ -213,19 +220,23 @@ def test_a_dead_agent_leaves_the_actors_loss_but_still_gets_the_teams_reward():
 def test_unshared_iac_learns_nothing_from_a_teammates_observations():
     given = {"use_parameter_sharing": False, "use_value_clip": True, "grad_clip_norm": 0.01}
     learner, start = assemble("iac", Kitchen(), n_epochs=2, n_minibatch=3, **EVERYTHING, **given)
-    trajectory, clock = kitchen_trajectory(), Clock(*np.zeros(3, "i4"))
-    learn = jit(lambda *state: learner.learn(*state, jax.random.key(0), clock)[:2])
+    trajectory, clock = kitchen_trajectory(), clock_at(0)
+    learn = jit(lambda *both: learner.learn(*both, clock)[0])
 
     def after_two_rollouts(trajectory):
-        state = (start, critic_memory(learner, start, trajectory))
+        learned = with_blank_per_env(learner, start, trajectory)
         for _ in range(2):  # the second reads the statistics of the first
-            state = learn(*state, trajectory)
-        learned = state[0]
-        parts = (learned.policy.weights, learned.policy.scaling, learned.coach, learned.statistics)
+            learned = learn(learned, trajectory)
+        parts = (
+            learned.policy.weights,
+            learned.policy.scaling,
+            learned.state.critic,
+            learned.state.return_moments,
+        )
         leaves = jax.device_get(jax.tree.leaves(parts))
         return [flat([leaf[agent] for leaf in leaves]) for agent in range(3)]
 
-    vector = trajectory.views.observation.vector.copy()
+    vector = trajectory.timesteps.observation.vector.copy()
     vector[:, :, 1] = 100 * shaken(vector[:, :, 1])
     plain, changed = map(after_two_rollouts, (trajectory, seeing(trajectory, vector=vector)))
     assert [np.array_equal(*pair) for pair in zip(plain, changed, strict=True)] == [
@@ -308,16 +319,20 @@ def test_the_critics_memory_carries_over_between_rollouts():
     whole = kitchen_trajectory()
 
     def part(start, stop):
-        views = jax.tree.map(lambda leaf: leaf[start : stop + 1], whole.views)
+        timesteps = jax.tree.map(lambda leaf: leaf[start : stop + 1], whole.timesteps)
         return whole._replace(
-            views=views, actions=whole.actions[start:stop], rewards=whole.rewards[start:stop]
+            timesteps=timesteps,
+            actions=whole.actions[start:stop],
+            rewards=whole.rewards[start:stop],
         )
 
     @jit
     def values():
         (at_once,), _, _ = estimate(learner, learned, whole)
         memory = estimate(learner, learned, part(0, 3))[2]
-        (later,), _, _ = learner.estimate(learned, memory, part(3, 7), jax.random.key(0))
+        (later,), _, _ = learner.estimate(
+            learned._replace(per_env=memory), part(3, 7), jax.random.key(0)
+        )
         return at_once.value[3:], later.value
 
     np.testing.assert_allclose(*values(), atol=1e-5)

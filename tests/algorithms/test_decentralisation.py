@@ -18,6 +18,7 @@ from probes import (
     seeing,
     shaken,
     with_network,
+    with_state,
 )
 
 from covey.core.spaces import Discrete
@@ -33,24 +34,26 @@ def kitchen_trajectory():
 @jit
 def distributions(policy, trajectory):
     """[time, env, agent, ...]: the probabilities, then the logits or values behind them."""
-    views = trajectory.views
-    outputs = policy.weights.network(policy.inputs(views), trajectory.memory, views.ended)[0]
-    probs = policy.action_distribution(outputs, None, policy.legal(views)).probs
+    timesteps = trajectory.timesteps
+    outputs = policy.weights.network(policy.inputs(timesteps), trajectory.memory, timesteps.ended)[
+        0
+    ]
+    probs = policy.action_distribution(outputs, None, policy.legal(timesteps)).probs
     return jax.numpy.concatenate([jax.numpy.moveaxis(probs, 0, -1), outputs], axis=-1)
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_an_agents_distribution_ignores_the_state_and_its_teammates(algo):
     policy, trajectory = assemble(algo, Kitchen(), **GIVEN)[1].policy, kitchen_trajectory()
-    seen, others = trajectory.views.observation, np.arange(3) != 1
+    seen, others = trajectory.timesteps.observation, np.arange(3) != 1
     changed = seeing(
         trajectory,
         state=shaken(seen.state),
         vector=np.where(others[:, None], shaken(seen.vector), seen.vector),
         alive=seen.alive ^ others,
     )
-    last_actions = np.where(others, 2, trajectory.views.last_actions)
-    changed = changed._replace(views=changed.views._replace(last_actions=last_actions))
+    last_actions = np.where(others, 2, trajectory.timesteps.last_actions)
+    changed = changed._replace(timesteps=changed.timesteps._replace(last_actions=last_actions))
     before, after = (np.asarray(distributions(policy, each)) for each in (trajectory, changed))
     np.testing.assert_array_equal(before[:, :, 1], after[:, :, 1])
     assert not np.allclose(before[:, :, 0], after[:, :, 0])
@@ -62,7 +65,7 @@ def value_errors(algo, env, **given):
 
     @jit
     def errors(learned, trajectory):
-        if not learner.settings.algorithm.actor_critic:
+        if hasattr(learner, "mixer"):
             return learner.errors(learned, trajectory)[0][..., 0]
         return [(e.value - e.returns)[..., 0] for e in estimate(learner, learned, trajectory)[0]]
 
@@ -73,10 +76,11 @@ def value_errors(algo, env, **given):
 def test_the_state_reaches_central_losses_and_no_others(algo):
     trajectory = kitchen_trajectory()
     trajectory = trajectory._replace(
-        views=trajectory.views._replace(last_actions=None), memory=trajectory.memory[..., :0]
+        timesteps=trajectory.timesteps._replace(last_actions=None),
+        memory=trajectory.memory[..., :0],
     )
     errors = value_errors(algo, Kitchen(), parallels=4)
-    changed = seeing(trajectory, state=shaken(trajectory.views.observation.state))
+    changed = seeing(trajectory, state=shaken(trajectory.timesteps.observation.state))
     differs = (errors(trajectory) != errors(changed)).any((1, 2))
     assert (differs == (algo in CENTRAL)).all()
 
@@ -94,7 +98,7 @@ def picture_trajectory():
 
 
 def with_inverted_image(trajectory, agent):
-    image = trajectory.views.observation.image.copy()
+    image = trajectory.timesteps.observation.image.copy()
     image[:, :, agent] = 255 - image[:, :, agent]
     return seeing(trajectory, image=image)
 
@@ -117,6 +121,9 @@ def test_with_no_state_qmix_mixes_by_the_images():
     learner, learned = assemble("qmix", PICTURES, parallels=4)
     # With the agents' own values held fixed, only the mixer can see a change.
     fixed = with_network(learned.policy, answering(np.ones((7, 4, 3, 2), "f4")))
-    learned, trajectory = learned._replace(policy=fixed, target=None), picture_trajectory()
+    learned, trajectory = (
+        with_state(learned, target=None)._replace(policy=fixed),
+        picture_trajectory(),
+    )
     values = jit(lambda trajectory: learner.errors(learned, trajectory)[1])
     assert (values(trajectory) != values(with_inverted_image(trajectory, 2))).all()

@@ -1,6 +1,8 @@
 """Each estimator against the gradient and the values that enumerating every episode gives."""
 
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -18,16 +20,19 @@ from probes import (
     jit,
     optimised,
     settings_for,
+    with_state,
 )
 
-from covey.algorithms.registry import ALGORITHMS, find_algorithm
+import covey
+from covey.algorithms.registry import find_algorithm
 from covey.training.trainer import Trainer
 
 FULL_HISTORIES = {"use_rnn": True, "use_last_action": True}
 
 
 def lambda_of(algo, value):
-    return {"td_lambda" if find_algorithm(algo).q_critic else "gae_lambda": value}
+    names = {"td_lambda", "gae_lambda"} & find_algorithm(algo).settings.model_fields.keys()
+    return dict.fromkeys(names, value)
 
 
 def per_agent(facts, agents):
@@ -71,11 +76,13 @@ def expected_gradient(algo, **given):
 
     @jit
     def gradient(learned, trajectory, outputs):
-        learned = learned._replace(target=None)
+        learned = with_state(learned, target=None)
         perfect = [answering(each) for each in outputs]
         memories = (trajectory.memory,) * len(outputs)
         estimates, inputs, _ = learner.estimate(
-            learned._replace(coach=perfect), memories, trajectory, jax.random.key(0)
+            with_state(learned, critic=perfect)._replace(per_env=memories),
+            trajectory,
+            jax.random.key(0),
         )
         batch = learner.prepare(learned, trajectory, estimates, inputs)[1]
         # The loss is a mean over 2 steps, 2 agents and the episodes, as if they had been sampled.
@@ -95,7 +102,10 @@ def expected_gradient(algo, **given):
 @pytest.mark.parametrize("clipped", [False, True], ids=["plain", "clipped"])
 @pytest.mark.parametrize("algo", CRITICS)
 def test_the_expected_gradient_is_the_true_one(algo, clipped, monkeypatch):
-    monkeypatch.setitem(ALGORITHMS, algo, replace(ALGORITHMS[algo], clipped=clipped))
+    if clipped:  # PPO's objective, on this algorithm's critic
+        ppo = SimpleNamespace(settings=SimpleNamespace(clip_range=0.2))
+        objective = staticmethod(partial(covey.algorithm("ippo").objective, ppo))
+        monkeypatch.setattr(covey.algorithm(algo), "objective", objective)
     estimated, true = map(flat, expected_gradient(algo))
     assert np.abs(true).max() > 0.05
     np.testing.assert_allclose(estimated, true, atol=1e-5)
@@ -106,13 +116,13 @@ def test_a_senders_expected_gradient_is_the_true_one(algo):
     estimated, true = expected_gradient(algo, coordination="message", message_bits=1)
     np.testing.assert_allclose(flat(estimated), flat(true), atol=1e-5)
     # The first output is the message's logit, so only the sender's term reaches its bias.
-    assert abs(true.network.layers.after[-1].dense.bias.ravel()[0]) > 1e-4
+    assert abs(true.network.head[-1].dense.bias.ravel()[0]) > 1e-4
 
 
 def true_values(episodes, algo):
     """What each of the algorithm's estimators stands for, by its definition."""
     trajectory = episodes.trajectory
-    seen, actions = trajectory.views.observation, trajectory.actions[1:]
+    seen, actions = trajectory.timesteps.observation, trajectory.actions[1:]
     agents, before = actions.shape[2], np.stack([0 * actions[0], actions[0]])
     history = with_action(seen.vector[1:3], before)
     central = np.concatenate([history, per_agent(seen.state[1:3], agents)], axis=-1)
@@ -149,7 +159,7 @@ def test_a_critic_learns_the_values_of_a_fixed_policy(algo, env, networks, lambd
             settings_for(algo, env, **given, **lambda_of(algo, lambda_)), env, start.policy
         )
         trainer.advance(given["running_steps"])
-        learned = values_of(trainer.state.common.learned, episodes.trajectory)
+        learned = values_of(trainer.state.common.train, episodes.trajectory)
         for values, truth in zip(learned, true_values(episodes, algo), strict=True):
             error = np.sqrt(episodes.chance @ np.square(values - truth).mean((0, 2)))
             assert error < 0.03 < truth.std() / 4

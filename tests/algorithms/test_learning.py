@@ -99,7 +99,7 @@ def test_box_and_multi_discrete_actions_of_unequal_sizes_are_learned(algo, env, 
 
 def test_a_mean_far_past_its_bound_comes_back():
     start = train("iac", BOXES, 1).policy
-    output = start.weights.network.layers.after[-1].dense
+    output = start.weights.network.head[-1].dense
     output.bias[:] = 6
     start.weights.log_std[:] = -2
     trainer = Trainer(settings_for("iac", BOXES, running_steps=150_000), BOXES, start)

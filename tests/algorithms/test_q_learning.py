@@ -10,6 +10,7 @@ from probes import (
     Treadmill,
     answering,
     assemble,
+    clock_at,
     every_episode,
     flat,
     jit,
@@ -18,6 +19,7 @@ from probes import (
     settings_for,
     shaken,
     with_network,
+    with_state,
 )
 
 from covey.algorithms.value import importance
@@ -31,10 +33,10 @@ def target_of(online, lagged, *, reward=0, double_q=True, **step):
     def network(next_values):
         return answering(np.array([[9, -9], next_values], "f4")[:, None, None])
 
-    learned = learned._replace(
-        policy=with_network(learned.policy, network(online)),
-        target=(with_network(learned.policy, network(lagged)).weights, learned.coach),
-    )
+    learned = with_state(
+        learned,
+        target=(with_network(learned.policy, network(lagged)).weights, learned.state.mixing),
+    )._replace(policy=with_network(learned.policy, network(online)))
     batch = one_step(Treadmill().spec, reward, **step)
     errors, values, _ = jit(lambda: learner.errors(learned, batch))()
     assert values.item() == 9
@@ -94,10 +96,12 @@ def test_the_raw_ratio_recovers_todays_values_from_stale_data_and_plain_replay_d
     @jit
     def evaluate(table):
         policy = replace(with_network(learned.policy, table_network(table)), epsilon=0.2)
-        errors, _, outputs = learner.errors(learned._replace(policy=policy, target=None), batch)
+        errors, _, outputs = learner.errors(
+            with_state(learned, target=None)._replace(policy=policy), batch
+        )
         return errors, learner.log_ratio(policy, batch, outputs)
 
-    rooms = batch.views.observation.vector[:-1].argmax(-1)
+    rooms = batch.timesteps.observation.vector[:-1].argmax(-1)
     cells = np.ravel_multi_index((rooms, np.arange(3), batch.actions), today.shape).ravel()
 
     def fitted(ratio):
@@ -127,11 +131,11 @@ def test_the_weights_are_clipped_then_rooted_then_divided_by_their_running_mean(
     then = 0.5 / np.array([[[16, 0.5, 0.001]]], "f4")
     batch = one_step(Treadmill(agents=3).spec, reward=2)._replace(log_probs=np.log(then))
     weights = np.sqrt([0.01, 0.016, 2])  # from ratios of 0.0005, 0.016 and 8
-    update = jit(lambda learned: learner.update(learned, batch, np.ones(1, bool), np.int32(0)))
-    learned = learned._replace(policy=policy, statistics=np.full(3, 0.5, "f4"))
+    update = jit(lambda learned: learner.update(learned, batch, np.ones(1, bool), clock_at(0)))
+    learned = with_state(learned, mean_weight=np.full(3, 0.5, "f4"))._replace(policy=policy)
     for updates, mean in ((0, weights), (5000, 0.99 * 0.5 + 0.01 * weights)):
         after, metrics = update(learned._replace(updates=np.int32(updates)))
-        np.testing.assert_allclose(after.statistics, mean, rtol=1e-5)
+        np.testing.assert_allclose(after.state.mean_weight, mean, rtol=1e-5)
         assert metrics["td_loss"] == pytest.approx((2 * weights / mean).mean(), rel=1e-5)
         assert metrics["weight_mean"] == pytest.approx(weights.mean(), rel=1e-5)
         assert metrics["weight_clipped"] == pytest.approx(2 / 3)
@@ -161,7 +165,7 @@ def test_the_gradient_is_that_of_each_parameter_sets_mean_loss(algo, sharing):
 
         squares = jax.tree.leaves(jax.tree.map(jnp.square, jax.grad(loss)(learned.policy.weights)))
         norms = jnp.sqrt(sum(leaf.reshape(len(leaf), -1).sum(1) for leaf in squares))
-        return learner.update(learned, batch, real, np.int32(0))[1]["grad_norm"], norms.mean()
+        return learner.update(learned, batch, real, clock_at(0))[1]["grad_norm"], norms.mean()
 
     np.testing.assert_allclose(*both(learned), rtol=1e-4)
 
@@ -208,7 +212,9 @@ def test_a_dead_teammate_is_a_factor_of_one(fingerprinted):
 def test_the_loss_reads_stored_fingerprints_and_the_ratio_todays(fingerprinted):
     policy, batch, judge = fingerprinted
     later = replace(policy, progress=np.float32(30))
-    restamped = batch._replace(views=batch.views._replace(fingerprint=batch.views.fingerprint + 30))
+    restamped = batch._replace(
+        timesteps=batch.timesteps._replace(fingerprint=batch.timesteps.fingerprint + 30)
+    )
     (errors, ratio), by_today, by_stored = (
         judge(policy, batch),
         judge(later, batch),
@@ -220,16 +226,16 @@ def test_the_loss_reads_stored_fingerprints_and_the_ratio_todays(fingerprinted):
 
 def test_the_target_network_is_copied_on_schedule_and_padding_teaches_nothing():
     learner, learned = assemble("qmix", Treadmill(agents=3), sync_frequency=3)
-    update = jit(lambda *both: learner.update(*both, np.ones(1, bool), np.int32(0))[0])
-    batch, start = one_step(Treadmill(agents=3).spec, reward=2), flat(learned.target)
-    padding = batch._replace(views=batch.views._replace(ended=~batch.views.ended))
+    update = jit(lambda *both: learner.update(*both, np.ones(1, bool), clock_at(0))[0])
+    batch, start = one_step(Treadmill(agents=3).spec, reward=2), flat(learned.state.target)
+    padding = batch._replace(timesteps=batch.timesteps._replace(ended=~batch.timesteps.ended))
     np.testing.assert_array_equal(
         flat(update(learned, padding).policy.weights), flat(learned.policy.weights)
     )
     for _ in range(3):
-        np.testing.assert_array_equal(flat(learned.target), start)
+        np.testing.assert_array_equal(flat(learned.state.target), start)
         learned = update(learned, batch)
     np.testing.assert_array_equal(
-        flat(learned.target), flat((learned.policy.weights, learned.coach))
+        flat(learned.state.target), flat((learned.policy.weights, learned.state.mixing))
     )
-    assert not np.array_equal(flat(learned.target), start)
+    assert not np.array_equal(flat(learned.state.target), start)

@@ -16,9 +16,9 @@ def labelled(rollout):
     """A rollout in which every number is 1000 * its environment + its slot on the timeline."""
     label = 1000 * np.arange(ENVS) + HORIZON * rollout + np.arange(HORIZON + 1)[:, None]
     each = np.repeat(label[..., None], AGENTS, -1).astype("f4")
-    views = TimeStep(Observation(each[..., None]), label % 7 == 0, label % 14 == 0)
+    timesteps = TimeStep(Observation(each[..., None]), label % 7 == 0, label % 14 == 0)
     return Trajectory(
-        views, each[:-1].astype("i4"), None, each[:-1], each[:-1, :, :1], each[0, ..., None]
+        timesteps, each[:-1].astype("i4"), None, each[:-1], each[:-1, :, :1], each[0, ..., None]
     )
 
 
@@ -37,9 +37,9 @@ def test_sequences_stay_whole_and_in_order_as_the_ring_wraps(use_rnn, length):
         if not replay.ready(buffer, rollouts):
             continue
         batch, played_at = jax.device_get(sample(buffer, jax.random.key(rollouts), rollouts))
-        label = batch.views.observation.vector[..., 0, 0].astype(int)
+        label = batch.timesteps.observation.vector[..., 0, 0].astype(int)
         np.testing.assert_array_equal(label, label[0] + np.arange(length + 1)[:, None])
-        np.testing.assert_array_equal(batch.views.ended, label % 7 == 0)
+        np.testing.assert_array_equal(batch.timesteps.ended, label % 7 == 0)
         for moves in (batch.actions, batch.log_probs, batch.rewards):
             np.testing.assert_array_equal(moves[..., -1], label[:-1])
         np.testing.assert_array_equal(played_at, label[0] % 1000 // HORIZON * 77)
@@ -60,7 +60,7 @@ def test_replayed_fingerprints_are_those_of_collection_time():
     assert len(set(played_at)) > 5
     epsilon = np.interp(played_at, [0, settings.decay_step_greedy], [1, 0.05])
     truth = np.stack([epsilon, played_at / settings.running_steps], axis=-1)
-    for fingerprints in batch.views.fingerprint[:-1]:
+    for fingerprints in batch.timesteps.fingerprint[:-1]:
         np.testing.assert_allclose(fingerprints, truth, atol=1e-6)
     assert trainer.policy.progress == pytest.approx(trainer.steps / settings.running_steps)
 
@@ -79,7 +79,7 @@ def test_a_buffer_that_grows_keeps_all_that_was_whole_and_goes_on_in_order(playe
             buffer = large.resized(jax.device_get(buffer), large.shapes(labelled(0)), played)
         buffer = jit(small.add)(buffer, labelled(rollouts), rollouts, 0)
     batch, _ = jax.device_get(jit(large.sample)(buffer, jax.random.key(0), played + 3))
-    label = batch.views.observation.vector[..., 0, 0].astype(int)
+    label = batch.timesteps.observation.vector[..., 0, 0].astype(int)
     np.testing.assert_array_equal(label[1], label[0] + 1)
     np.testing.assert_array_equal(batch.actions[0, :, 0], label[0])
     oldest = 0 if played <= CAPACITY else played - CAPACITY + 1
@@ -89,11 +89,11 @@ def test_a_buffer_that_grows_keeps_all_that_was_whole_and_goes_on_in_order(playe
 def test_the_default_buffer_is_bounded_by_the_run_by_slots_and_by_memory():
     def slots_and_bytes(steps, observation):
         shapes = replay_of(steps).shapes(
-            labelled(0)._replace(views=labelled(0).views._replace(observation=observation))
+            labelled(0)._replace(timesteps=labelled(0).timesteps._replace(observation=observation))
         )
         return shapes.capacity * ENVS * HORIZON, size_in_bytes(shapes)
 
-    small = labelled(0).views.observation
+    small = labelled(0).timesteps.observation
     frames = small._replace(image=np.zeros((HORIZON + 1, ENVS, AGENTS, 84, 84, 3), np.uint8))
     assert 2000 <= slots_and_bytes(1000, small)[0] < 2100
     assert 99_900 < slots_and_bytes(10**7, small)[0] <= 100_000

@@ -10,6 +10,7 @@ from probes import (
     Kitchen,
     Treadmill,
     assemble,
+    clock_at,
     estimate,
     flat,
     jit,
@@ -63,7 +64,7 @@ def test_one_agents_time_out_bootstraps_from_the_observation_before_the_reset(al
             return learner.errors(learned, step)[1]
         return estimate(learner, learned, step)[0][0].expected
 
-    assert value(trainer.state.common.learned).item() == pytest.approx(10, abs=0.1)
+    assert value(trainer.state.common.train).item() == pytest.approx(10, abs=0.1)
 
 
 @pytest.fixture(scope="module", params=[1, 8])
@@ -108,10 +109,10 @@ def test_the_learning_rate_is_counted_in_environment_steps():
     given = {"running_steps": 1000, "end_factor_lr_decay": 0.05, "learning_rate": 0.01}
     learner, learned = assemble("iql", Treadmill(), **given)
     batch = one_step(Treadmill().spec, reward=5)
-    update = jit(lambda steps: learner.update(learned, batch, np.ones(1, bool), steps)[0])
+    update = jit(lambda clock: learner.update(learned, batch, np.ones(1, bool), clock)[0])
     for steps, factor in ((0, 1), (500, 0.525), (2000, 0.05)):
         # Adam's first step has the length of the learning rate.
-        moved = flat(update(np.int32(steps)).policy.weights) - flat(learned.policy.weights)
+        moved = flat(update(clock_at(steps)).policy.weights) - flat(learned.policy.weights)
         assert np.abs(moved).max() == pytest.approx(0.01 * factor, rel=1e-3)
 
 

@@ -52,6 +52,6 @@ def test_a_run_from_a_policy_keeps_its_scaling_and_fits_the_states():
     second = Trainer(first.settings, first.task, start_from=first.policy)
     second.advance(4000)
     np.testing.assert_array_equal(second.policy.scaling, first.policy.scaling)
-    of_state = second.state.common.learned.state_scaling
+    of_state = second.state.common.train.state_scaling
     # The cue is a fair flag, whose scale is the root of 1/4 + 1/10.
     assert (of_state.scale[0], of_state.limit[0]) == pytest.approx((0.35**0.5, 10), rel=0.2)

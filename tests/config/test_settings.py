@@ -3,15 +3,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from covey.algorithms.registry import ALGORITHMS
-from covey.algorithms.resolve import parse_assignments, resolve
+from covey.algorithms.resolve import resolve
 from covey.api import get_runner
 from covey.config import presets
-from covey.config.settings import Settings, scope
+from covey.config.layers import parse_assignments
+from covey.config.settings import Settings
 from covey.core.errors import SettingsError
 from covey.envs.catalogue import example_tasks
 
 SPREAD = "mpe/simple_spread_v3"
-BUILT_IN = [name for name, algorithm in ALGORITHMS.items() if algorithm.like is None]
+BUILT_IN = [name for name, algorithm in ALGORITHMS.items() if algorithm.built_in]
 
 
 def settle(algo="iac", task=SPREAD, **given):
@@ -25,7 +26,7 @@ def test_later_layers_win(tmp_path):
     assert chosen.settings.gamma == 0.25
     assert chosen.settings.parallels == 7
     assert chosen.settings.env_args == {"N": 5, "max_cycles": 9}
-    assert chosen.settings.horizon_size == presets.preset("iac", SPREAD)["horizon_size"]
+    assert chosen.settings.horizon_size == presets.preset(SPREAD, ("v_critic",))["horizon_size"]
     assert chosen.settings.keep_checkpoints == Settings.model_fields["keep_checkpoints"].default
 
 
@@ -82,7 +83,8 @@ def test_a_setting_that_is_switched_off_gets_a_notice():
 @pytest.mark.parametrize("algo", BUILT_IN)
 def test_presets_hold_only_settings_of_their_algorithm_and_survive_storing(algo):
     for task in [*example_tasks(), "pettingzoo/anything"]:
-        assert all(scope(name).algorithms(ALGORITHMS[algo]) for name in presets.preset(algo, task))
+        kind = ALGORITHMS[algo].settings
+        assert presets.preset(task, (*kind.kinds, algo)).keys() <= kind.model_fields.keys()
         stored = settle(algo, task).settings.effective()
         again = resolve(stored)
         assert (again.settings.effective(), again.notices) == (stored, ())

@@ -36,7 +36,7 @@ SIGNAL = {"coordination": "signal", "signal_size": 4}
 WIDE_ACTIONS = team(VECTORS, (Box((2, 2), -3, 3, "float64"), Box((3,), -9, 9, "int64")))
 SEVERAL_ACTIONS = [agent.action_space for agent in SEVERAL.agents]
 CASES = {
-    **{algo: (PLAIN, {"algo": algo}, None) for algo in ALGORITHMS if not ALGORITHMS[algo].like},
+    **{algo: (PLAIN, {"algo": algo}, None) for algo in ALGORITHMS if ALGORITHMS[algo].built_in},
     "greedy actor": (PLAIN, {"activation": "elu", "use_layer_norm": True}, True),
     "sampling Q": (PLAIN, {"algo": "iql", "activation": "leaky_relu"}, False),
     "fingerprint": (PLAIN, {"algo": "iql", "fingerprint": True, **RECURRENT}, None),

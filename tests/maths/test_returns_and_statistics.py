@@ -9,7 +9,7 @@ returns_of = jit(lambda_returns)
 
 
 def mixture_of_n_step_returns(rewards, next_values, bootstrap, goes_on, gamma, lambda_):
-    """The forward view, for the first step."""
+    """The forward timestep, for the first step."""
     steps = 1 + next((t for t, more in enumerate(goes_on) if not more), len(rewards) - 1)
     total = 0.0
     for n in range(1, steps + 1):

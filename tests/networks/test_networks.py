@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from probes import Kitchen, flat, jit, shaken
 
+from covey.networks.architecture import Architecture
 from covey.networks.gru import gru
+from covey.networks.inputs import Inputs
 from covey.networks.layers import ACTIVATIONS, layer_norm, product
-from covey.networks.network import Architecture, Inputs, Network
+from covey.networks.network import Network
 from covey.networks.sharing import Sharing
 
 TIME, ENVS, AGENTS, OWN, SHARED, WIDTH = 7, 11, 5, 4, 6, 8
@@ -66,7 +68,9 @@ def test_a_layers_backward_pass_matches_plain_autodiff(outputs):
 def example(sharing=GROUPS):
     inputs = Inputs(normal(TIME, ENVS, AGENTS, OWN), normal(TIME, ENVS, SHARED))
     shape = Architecture((9,), WIDTH, (10,), "tanh", layer_norm=True)
-    network = shaken(Network.create(np.random.default_rng(0), shape, sharing, inputs, np.ones(2)))
+    network = shaken(
+        Network.create(np.random.default_rng(0), shape, sharing, None, inputs, np.ones(2))
+    )
     return network, inputs, normal(ENVS, AGENTS, WIDTH), np.zeros((TIME, ENVS), bool)
 
 

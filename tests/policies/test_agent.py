@@ -42,18 +42,18 @@ def test_loaded_agents_have_the_training_policys_probabilities(algo, given, tmp_
     # The bounded softmax only explores, so a loaded agent plays without it.
     policy = replace(policy, epsilon=np.float32(0)) if algo == "coma" else policy
     played = next(rollouts(Kitchen(), policy, horizon=40, size=1))
-    views, seen = played.views, played.views.observation
+    timesteps, seen = played.timesteps, played.timesteps.observation
     step_with = {shared_signal(0, step, 3): step for step in range(20)}
     for index, seat in enumerate(Kitchen.spec.agents):
         agent, ours, truth = team.agent(seat.name), [], []
         for time in range(40):
             at, n_actions = (time, 0, index), seat.action_space.n
-            if views.ended[time, 0]:
+            if timesteps.ended[time, 0]:
                 agent.reset(seed=0)
             if not played.acted[at]:
                 continue
             observation, action = seen.vector[at][: seat.vector_size], played.actions[at]
-            signal = 0 if views.signal is None else views.signal[time, 0]
+            signal = 0 if timesteps.signal is None else timesteps.signal[time, 0]
             messages, chance = None, 1.0
             if played.messages is not None:
                 messages, ones = (

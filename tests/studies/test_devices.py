@@ -15,10 +15,10 @@ import covey, jax, numpy as np
 algo, settings, found = sys.argv[1], json.loads(sys.argv[2]), {}
 for devices in (1, 4):
     runner = covey.get_runner(algo, "mpe/simple_spread_v3", devices=devices, **settings)
-    with runner.start() as run:
+    with runner.job.start() as run:
         before = run.evaluation().mean_return
         run.trainer.advance(settings["running_steps"])
-        leaves = jax.tree.leaves(run.trainer.state.common.learned)
+        leaves = jax.tree.leaves(run.trainer.state.common.train)
         copies = [[np.asarray(s.data).tobytes() for s in x.addressable_shards] for x in leaves]
         found[devices] = {
             "copies": sorted({len(each) for each in copies}),

@@ -40,7 +40,7 @@ class Spoiled(covey.Env):
 def assert_finite_checkpoints(run):
     assert RunFolder(run).record()["status"] == "failed"
     state = last_state(run)
-    assert all(np.isfinite(state[name]).all() for name in state if "learned" in name)
+    assert all(np.isfinite(state[name]).all() for name in state if "common.train" in name)
 
 
 @pytest.mark.slow
@@ -185,7 +185,7 @@ def test_a_failing_python_environment_leaves_a_run_that_resumes_and_no_worker(tm
     assert_finite_checkpoints(run)
     saved = last_state(run)
     assert 300 < saved["common.steps"] < 360
-    assert not saved["per_env.cursor.view.ended"].any()
+    assert not saved["per_env.cursor.timestep.ended"].any()
     switch.unlink()
     result = covey.resume(run, env=Fragile, env_workers=0)
     assert result.steps >= 800

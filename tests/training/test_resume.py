@@ -225,7 +225,7 @@ def test_a_task_whose_state_has_a_new_layout_restarts_its_episodes(run, capsys):
     covey.resume(run)
     assert "episodes restart" in capsys.readouterr().err
     state = last_state(run)
-    assert state["per_env.cursor.view.ended"].all()
+    assert state["per_env.cursor.timestep.ended"].all()
     assert all(np.array_equal(state[name], arrays[name]) for name in arrays if "learne" in name)
 
 
@@ -234,10 +234,10 @@ def test_a_new_run_starts_from_anothers_policy(run, tmp_path):
     with pytest.raises(SystemExit):
         train("replay", fresh, init_from=run, seed=5, callbacks=failing_at(0, SystemExit()))
     first, source = last_state(fresh), last_state(run)
-    weights = [name for name in source if name.startswith("common.learned.policy.weights")]
+    weights = [name for name in source if name.startswith("common.train.policy.weights")]
     assert weights
     assert all(np.array_equal(first[name], source[name]) for name in weights)
-    assert (first["common.steps"], first["common.learned.updates"]) == (0, 0)
+    assert (first["common.steps"], first["common.train.updates"]) == (0, 0)
     (run / "policy.safetensors").unlink()
     assert covey.resume(fresh).steps >= 2400
 

@@ -34,7 +34,7 @@ def started(out, at, event, **changes):
         return Watched(length=200, pay=-2710)
 
     armed = False
-    run = covey.get_runner("iac", task, out=out, **SETTINGS | changes).start()
+    run = covey.get_runner("iac", task, out=out, **SETTINGS | changes).job.start()
     armed = True
     taken.clear()
     return run, taken
@@ -96,11 +96,11 @@ def test_a_slow_start_is_announced(tmp_path, monkeypatch):
     written, stream = threading.Event(), io.StringIO()
     monkeypatch.setattr(stream, "flush", written.set)
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr("covey.api.SILENT_START_SECONDS", 0)
+    monkeypatch.setattr("covey.training.job.SILENT_START_SECONDS", 0)
 
     def task():
         assert written.wait(60)
         return Lottery()
 
-    covey.get_runner("iac", task, out=tmp_path, **SETTINGS | {"verbose": True}).start().close()
+    covey.get_runner("iac", task, out=tmp_path, **SETTINGS | {"verbose": True}).job.start().close()
     assert stream.getvalue().startswith("Building the task and compiling")

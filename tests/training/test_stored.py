@@ -46,6 +46,10 @@ def test_a_stored_run_is_evaluated_and_resumed_with_all_it_held(folder, kind, tm
         # Format 1 kept moments, and divided by this. Only the count, which moved them, is gone.
         state[name] = np.sqrt(state[name] + np.float32(0.1))
         held.remove(name.replace("variance", "count"))
+    # The running sums of metrics are stored by name, in any order.
+    sums = [np.sort(each["common.metrics"], axis=None) for each in (state, last_state(run))]
+    np.testing.assert_array_equal(*(each[each != 0] for each in sums))
+    held.remove("common.metrics")
     assert not [name for name in held if state[name].tobytes() not in kept]
     result = covey.resume(run, running_steps=settings["running_steps"])
     assert result.steps >= settings["running_steps"]

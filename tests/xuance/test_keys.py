@@ -9,6 +9,7 @@ from xuance_configs import BY_ALGO, config, written
 
 import covey
 from covey.algorithms import resolve
+from covey.compat.xuance.configs import settle as settle_xuance
 from covey.core.errors import SettingsError
 
 
@@ -117,7 +118,7 @@ def test_each_key_changes_the_settings_or_is_named_and_no_preset_applies(runner,
             other = others.get(key, not value)
         else:
             other = value * 2 if isinstance(value, int | list) and value else value / 2 + 0.001
-        changed = covey.xuance.configs.settle(values | {key: other}, {}, {}).settings
+        changed = settle_xuance(values | {key: other}, {}, {}).settings
         assert changed.effective() != built.settings.effective(), key
 
 

@@ -47,8 +47,8 @@ def qmix(**changes):
 
 
 def learned(agents):
-    state = agents._run.trainer.state.common.learned
-    return jax.device_get((state.policy.weights, state.coach, state.target))
+    state = agents._run.trainer.state.common.train
+    return jax.device_get((state.policy.weights, *state.state[:2]))
 
 
 def same(first, second):
@@ -57,7 +57,7 @@ def same(first, second):
 
 def test_each_algorithm_has_its_class():
     classes = [getattr(covey, name) for name in dir(covey) if name.endswith("_Agents")]
-    built_in = [name for name, algorithm in ALGORITHMS.items() if not algorithm.like]
+    built_in = [name for name, algorithm in ALGORITHMS.items() if algorithm.built_in]
     assert sorted(cls.algo for cls in classes) == sorted(built_in)
 
 

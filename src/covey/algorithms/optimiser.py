@@ -54,6 +54,8 @@ def _muon(adam_direction: Array, momentum: Array) -> Array:
 
 
 def initial_state(settings: Settings, stacked: Any) -> Any:
+    if not jax.tree.leaves(stacked):
+        return None
     start = jax.vmap(_transformation(settings).init)
     shapes = jax.eval_shape(lambda weights: start(_flatten(weights)), stacked)
     return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
@@ -63,6 +65,8 @@ def descend(
     settings: Settings, stacked: Any, gradients: Any, state: Any, learning_rate: Array
 ) -> tuple[Any, Any, Array]:
     """The new parameters, the new optimiser state and the mean gradient norm before clipping."""
+    if state is None:
+        return stacked, None, jnp.float32(0)
     gradients = _flatten(gradients)
     norms = jnp.linalg.norm(gradients, axis=1, keepdims=True)
     if settings.use_grad_clip:

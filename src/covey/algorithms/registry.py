@@ -1,76 +1,162 @@
-"""The table of algorithms. Each is one of two learners with a part plugged in."""
+"""The algorithms by name. Their settings are known without importing JAX."""
 
+import pkgutil
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
+from covey.algorithms.on_policy import settings as on_policy
+from covey.algorithms.value import settings as value
+from covey.config.plugins import load_plugin, name_of
+from covey.config.settings import ActorSettings, Settings, compose
 from covey.core.errors import SettingsError, unknown
 
 
 @dataclass(frozen=True)
-class Algorithm:
+class Entry:
     name: str
     summary: str
-    learner: Literal["actor_critic", "q_learning"]
-    part: Any
-    """The critic or mixer: a built-in one's name, or the user's own."""
+    settings: type[Settings]
+    implementation: Any
+    """A subclass of `Algorithm`, or where in this package a built-in one is."""
+    like: str
+    """The built-in algorithm whose presets it takes, if any."""
     central: bool = False
-    """Training reads the state or the teammates."""
-    q_critic: bool = False
-    """The critic values actions, so it has a target network and the policy a bounded softmax."""
-    clipped: bool = False
-    like: str | None = None
-    """The built-in algorithm whose presets a user's algorithm takes."""
+    actions: str = "Discrete, MultiDiscrete, Box"
+    own_parts: tuple = ()
+    """The critic or mixer that it was registered with."""
 
     @property
-    def actor_critic(self) -> bool:
-        return self.learner == "actor_critic"
+    def built_in(self) -> bool:
+        return isinstance(self.implementation, str)
 
-    @property
-    def values_actions(self) -> bool:
-        """Whether it learns action values, and so needs one Discrete action for each agent."""
-        return self.q_critic or not self.actor_critic
-
-
-def _actor_critic(name: str, summary: str, critic: str, **traits: Any) -> Algorithm:
-    return Algorithm(name, summary, "actor_critic", critic, **traits)
+    def load(self) -> Any:
+        if self.built_in:
+            return pkgutil.resolve_name(f"covey.algorithms.{self.implementation}")
+        return self.implementation
 
 
+def _built_in(name: str, summary: str, settings: type[Settings], where: str, **more: Any) -> Entry:
+    return Entry(name, summary, settings, where, name, **more)
+
+
+_ON_POLICY, _VALUE = "on_policy.algorithms:", "value.algorithms:"
+_Q, _CENTRAL = {"actions": "Discrete"}, {"central": True}
 _BUILT_IN = (
-    _actor_critic("iac", "independent actor-critic", "own_v"),
-    _actor_critic("iac_q", "independent actor-critic with a Q critic", "own_q", q_critic=True),
-    _actor_critic("central_v", "actor-critic with a central V critic", "central_v", central=True),
-    _actor_critic("central_qv", "central Q and V critics", "qv", central=True, q_critic=True),
-    _actor_critic("coma", "counterfactual policy gradients", "coma", central=True, q_critic=True),
-    _actor_critic("ippo", "independent PPO", "own_v", clipped=True),
-    _actor_critic("mappo", "PPO with a central V critic", "central_v", central=True, clipped=True),
-    Algorithm("iql", "independent Q-learning", "q_learning", "none"),
-    Algorithm("vdn", "Q-learning on the sum of the values", "q_learning", "sum", central=True),
-    Algorithm("qmix", "Q-learning on a monotonic mix", "q_learning", "monotonic", central=True),
+    _built_in("iac", "independent actor-critic", on_policy.IACSettings, _ON_POLICY + "IAC"),
+    _built_in(
+        "iac_q",
+        "independent actor-critic with a Q critic",
+        on_policy.QCriticSettings,
+        _ON_POLICY + "IACQ",
+        **_Q,
+    ),
+    _built_in(
+        "central_v",
+        "actor-critic with a central V critic",
+        on_policy.CentralVSettings,
+        _ON_POLICY + "CentralV",
+        **_CENTRAL,
+    ),
+    _built_in(
+        "central_qv",
+        "central Q and V critics",
+        on_policy.CentralQSettings,
+        _ON_POLICY + "CentralQV",
+        **_Q,
+        **_CENTRAL,
+    ),
+    _built_in(
+        "coma",
+        "counterfactual policy gradients",
+        on_policy.CentralQSettings,
+        _ON_POLICY + "COMA",
+        **_Q,
+        **_CENTRAL,
+    ),
+    _built_in("ippo", "independent PPO", on_policy.IPPOSettings, _ON_POLICY + "IPPO"),
+    _built_in(
+        "mappo",
+        "PPO with a central V critic",
+        on_policy.MAPPOSettings,
+        _ON_POLICY + "MAPPO",
+        **_CENTRAL,
+    ),
+    _built_in("iql", "independent Q-learning", value.QLearningSettings, _VALUE + "IQL", **_Q),
+    _built_in(
+        "vdn",
+        "Q-learning on the sum of the values",
+        value.MixingSettings,
+        _VALUE + "VDN",
+        **_Q,
+        **_CENTRAL,
+    ),
+    _built_in(
+        "qmix",
+        "Q-learning on a monotonic mix",
+        value.QMIXSettings,
+        _VALUE + "QMIX",
+        **_Q,
+        **_CENTRAL,
+    ),
 )
-ALGORITHMS = {algorithm.name: algorithm for algorithm in _BUILT_IN}
+ALGORITHMS = {entry.name: entry for entry in _BUILT_IN}
 
 
-def find_algorithm(name: object) -> Algorithm:
-    try:
-        return ALGORITHMS[str(name).lower().replace("-", "_")]
-    except KeyError:
-        raise unknown("algorithm", name, ALGORITHMS) from None
+def _entry_of(name: str, kind: Any) -> Entry:
+    """A user's class has its own settings, and those of the classes that it extends."""
+    groups = [vars(owner)["Settings"] for owner in kind.__mro__ if "Settings" in vars(owner)]
+    if any(issubclass(group, Settings) and group is not ActorSettings for group in groups):
+        groups.remove(ActorSettings)
+    parents = [f"{owner.__module__}:{owner.__name__}" for owner in kind.__mro__]
+    by_place = {f"covey.algorithms.{entry.implementation}": entry for entry in _BUILT_IN}
+    like = next((by_place[parent] for parent in parents if parent in by_place), None)
+    if like and parents[0] in by_place:
+        return like
+    summary = (kind.__doc__ or "your own").strip().splitlines()[0]
+    base = like or Entry(name, summary, ActorSettings, kind, "")
+    return replace(base, name=name, summary=summary, settings=compose(*groups), implementation=kind)
+
+
+def _plain(name: object) -> str:
+    return str(name).lower().replace("-", "_")
+
+
+def find_algorithm(name: object) -> Entry:
+    """By a registered name, as `module:name`, or from the class itself."""
+    if ":" in str(name := name_of(name)):
+        return _entry_of(str(name), load_plugin("algo", name))
+    if _plain(name) not in ALGORITHMS:
+        raise unknown("algorithm", name, ALGORITHMS)
+    return ALGORITHMS[_plain(name)]
+
+
+def algorithm(name: str) -> Any:
+    """The class of a built-in or registered algorithm, to extend."""
+    return find_algorithm(name).load()
+
+
+def setting_names() -> dict[str, list[str]]:
+    """Every setting of the registered algorithms, with the algorithms that have it."""
+    takers: dict[str, list[str]] = {}
+    for entry in ALGORITHMS.values():
+        for name in entry.settings.model_fields:
+            takers.setdefault(name, []).append(entry.name)
+    return takers
 
 
 def register_algorithm(name: str, *, like: str, critic: Any = None, mixer: Any = None) -> None:
     """Add an algorithm that is `like` another, with your own critic or mixer in its place."""
-    base, name = find_algorithm(like), name.lower().replace("-", "_")
-    part, other = (critic, mixer) if base.actor_critic else (mixer, critic)
-    if part is None or other is not None:
-        needed = "critic" if base.actor_critic else "mixer"
+    base, name = find_algorithm(like), _plain(name)
+    parts = {key: part for key, part in (("critic", critic), ("mixer", mixer)) if part is not None}
+    needed = "critic" if hasattr(base.load(), "critic") else "mixer"
+    if list(parts) != [needed] or not hasattr(base.load(), needed):
         raise SettingsError(f"an algorithm like {base.name} takes a {needed}, and nothing else")
-    if any(name == built_in.name for built_in in _BUILT_IN):
+    if name in ALGORITHMS and ALGORITHMS[name].built_in:
         raise SettingsError(f"{name} is a built-in algorithm; choose another name")
+    if mixer is not None and base.like == "iql":
+        base = find_algorithm("vdn")  # which has the same settings, and mixes
+    kind = type(name, (base.load(),), parts)
+    summary = f"your own, like {like}"
     ALGORITHMS[name] = replace(
-        base,
-        name=name,
-        summary=f"your own, like {base.name}",
-        part=part,
-        central=base.central or mixer is not None,
-        like=base.like or base.name,
+        base, name=name, summary=summary, implementation=kind, own_parts=tuple(parts.values())
     )

@@ -1,6 +1,7 @@
 """A replay buffer on the device: a ring of slots for each environment, read in sequences."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,20 +9,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.config.settings import Settings
+from covey.algorithms.settings import ReplaySettings
+from covey.algorithms.state import Clock, Metrics, TrainState
 from covey.core.trajectories import Array, TimeStep, Trajectory
-from covey.maths.noise import words
+from covey.maths.noise import derive, words
 from covey.maths.shards import Shards
 
 DEFAULT_SLOTS, DEFAULT_BYTES = 100_000, 2**29
+Update = Callable[[TrainState, Trajectory, Array], tuple[TrainState, Metrics]]
 
 
 class Buffer(NamedTuple):
     """[env, slot, ...] arrays, in which each observation stands once."""
 
-    views: TimeStep
-    moves: tuple[Array, Array, Array]
-    """Actions, log-probabilities and rewards."""
+    timesteps: TimeStep
+    moves: tuple[Array, Array, Array, Array | None]
+    """Actions, log-probabilities, rewards and bonuses."""
     starts: tuple[Array, Array]
     """[env, rollout, ...]: the policy's memory and the step count when each rollout began."""
     skipped: Array
@@ -33,14 +36,9 @@ class Buffer(NamedTuple):
         return int(self.starts[1].shape[1])
 
 
-def blocks(settings: Settings) -> int:
-    """Batches draw evenly from this many blocks of environments, on any number of devices."""
-    return math.gcd(settings.parallels, settings.batch_size)
-
-
 @dataclass(frozen=True)
 class Replay:
-    settings: Settings
+    settings: ReplaySettings
     shards: Shards
 
     def _capacity(self, trajectory: Trajectory) -> int:
@@ -48,7 +46,7 @@ class Replay:
         settings = self.settings
         rollout = settings.parallels * settings.horizon_size
         if settings.buffer_size is None:
-            leaves = jax.tree.leaves((trajectory.views, _moves(trajectory)))
+            leaves = jax.tree.leaves((trajectory.timesteps, _moves(trajectory)))
             slot_bytes = sum(math.prod(x.shape[2:]) * np.dtype(x.dtype).itemsize for x in leaves)
             slots = min(DEFAULT_SLOTS, DEFAULT_BYTES // slot_bytes)
             allowed = max(slots // rollout, 2 * settings.fewest_rollouts_kept)
@@ -59,8 +57,7 @@ class Replay:
 
     @property
     def length(self) -> int:
-        assert self.settings.sequence_length is not None
-        return self.settings.sequence_length
+        return self.settings.length
 
     def shapes(self, trajectory: Trajectory) -> Buffer:
         def ring(tree: Any, slots: int) -> Any:
@@ -75,9 +72,9 @@ class Replay:
             jax.ShapeDtypeStruct((1, *memory.shape), memory.dtype),
             jax.ShapeDtypeStruct((1, memory.shape[0]), np.int32),
         )
-        # One spare view, so that the last rollout of the ring has its closing observation.
+        # One spare slot, so that the last rollout of the ring has its closing observation.
         return Buffer(
-            ring(trajectory.views, slots + 1),
+            ring(trajectory.timesteps, slots + 1),
             ring(_moves(trajectory), slots),
             ring(starts, capacity),
             jax.ShapeDtypeStruct(memory.shape[:1], np.int32),
@@ -101,7 +98,7 @@ class Replay:
             return jax.tree.map(move, rings, new_shapes)
 
         return Buffer(
-            moved(buffer.views, shapes.views, np.append(slots, slots[-1:] + 1)),
+            moved(buffer.timesteps, shapes.timesteps, np.append(slots, slots[-1:] + 1)),
             moved(buffer.moves, shapes.moves, slots),
             moved(buffer.starts, shapes.starts, places),
             np.full_like(buffer.skipped, rollouts - kept),
@@ -123,7 +120,7 @@ class Replay:
         slot = place * self.settings.horizon_size
         starts = (trajectory.memory[None], jnp.full((1, len(trajectory.memory)), steps))
         return Buffer(
-            write(buffer.views, trajectory.views, slot),
+            write(buffer.timesteps, trajectory.timesteps, slot),
             write(buffer.moves, _moves(trajectory), slot),
             write(buffer.starts, starts, place),
             buffer.skipped,
@@ -136,7 +133,7 @@ class Replay:
         """A batch from a buffer that was given `rollouts` rollouts, and when each was played."""
         settings, horizon = self.settings, self.settings.horizon_size
         capacity, rollouts = buffer.capacity, rollouts - buffer.skipped[0]
-        count, slots = blocks(settings), capacity * horizon
+        count, slots = settings.batch[1], capacity * horizon
         # The newest closing observation overwrites the oldest rollout's first, so that one is out.
         usable = jnp.minimum(rollouts, capacity - 1)
         oldest = (rollouts - usable) % capacity * horizon
@@ -148,18 +145,43 @@ class Replay:
         envs = (draws[..., 0] % block + block * np.arange(len(draws))[:, None]).ravel()
         first = oldest + draws[..., 1].ravel() % choices * stride
         times = (first + np.arange(self.length + 1)[:, None]) % slots
-        # Until the next rollout wraps around, the newest observation is in the spare view.
+        # Until the next rollout wraps around, the newest observation is in the spare slot.
         newest = (rollouts % capacity == 0) & (times == 0)
-        view_times = jnp.where(newest, slots, times)
+        timestep_times = jnp.where(newest, slots, times)
 
         def read(rings: Any, at: Array) -> Any:
             return jax.tree.map(lambda x: x.at[envs, at].get(mode="promise_in_bounds"), rings)
 
-        actions, log_probs, rewards = read(buffer.moves, times[:-1])
+        actions, log_probs, rewards, bonuses = read(buffer.moves, times[:-1])
         memory, played_at = read(buffer.starts, times[0] // horizon)
-        views = read(buffer.views, view_times)
-        return Trajectory(views, actions, None, log_probs, rewards, memory), played_at
+        timesteps = read(buffer.timesteps, timestep_times)
+        return Trajectory(timesteps, actions, None, log_probs, rewards, memory, bonuses), played_at
+
+    def learn(
+        self, update: Update, train: TrainState, rollout: Trajectory, clock: Clock
+    ) -> tuple[TrainState, Metrics]:
+        """Store the rollout, and call `update(train, batch, ages)` as often as is due."""
+        settings, rollouts = self.settings, clock.rollouts + 1
+        buffer = self.add(train.per_env, rollout, clock.rollouts, clock.before)
+        train = train._replace(per_env=None)
+
+        @jax.jit  # traced once, for the metrics' names and for the loop
+        def sampled_update(train: TrainState) -> tuple[TrainState, Metrics]:
+            batch, played_at = self.sample(buffer, derive(clock.key, train.updates), rollouts)
+            return update(train, batch, clock.before - played_at)
+
+        def add_update(carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
+            train, metrics = sampled_update(carry[0])
+            return train, jax.tree.map(jnp.add, carry[1], metrics)
+
+        # Counted from the steps played, so the rate does not depend on `parallels`.
+        due = (clock.after - settings.start_training) // settings.training_frequency
+        due = jnp.where(self.ready(buffer, rollouts), due, 0)
+        start = train, jax.tree.map(jnp.zeros_like, sampled_update.eval_shape(train)[1])
+        after, sums = jax.lax.while_loop(lambda carry: carry[0].updates < due, add_update, start)
+        made = jnp.maximum(after.updates - train.updates, 1)
+        return after._replace(per_env=buffer), {name: total / made for name, total in sums.items()}
 
 
-def _moves(trajectory: Trajectory) -> tuple[Array, Array, Array]:
-    return trajectory.actions, trajectory.log_probs, trajectory.rewards
+def _moves(trajectory: Trajectory) -> tuple[Array, Array, Array, Array | None]:
+    return trajectory.actions, trajectory.log_probs, trajectory.rewards, trajectory.bonuses

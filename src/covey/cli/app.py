@@ -15,7 +15,7 @@ app = App(
 
 
 def parse_settings(words: tuple[str, ...]) -> dict[str, Any]:
-    from covey.algorithms.resolve import merge, parse_assignments
+    from covey.config.layers import merge, parse_assignments
 
     return merge(parse_assignments(words))
 

@@ -104,7 +104,14 @@ def watch(
 
 @app.command(sort_key=5)
 def export(
-    run: Path, /, *, out: Path, best: bool = False, greedy: bool = False, sample: bool = False
+    run: Path,
+    /,
+    *,
+    out: Path,
+    best: bool = False,
+    greedy: bool = False,
+    sample: bool = False,
+    trust: bool = False,
 ) -> None:
     """Write one ONNX model for each agent, and policy.json, which describes them.
 
@@ -114,6 +121,7 @@ def export(
         best: Take the run's best policy, not its last.
         greedy: Play the likeliest actions. The default for Q policies.
         sample: Sample the actions. The default for actor-critic policies.
+        trust: Allow the classes of someone else's network.
     """
-    folder = covey.export(run, out, best=best, greedy=_greedy(greedy, sample))
+    folder = covey.export(run, out, best=best, greedy=_greedy(greedy, sample), trust=trust)
     print(f"Wrote a model for each agent, and policy.json, to {folder}")

@@ -1,9 +1,11 @@
 """The algorithms, tasks and settings as tables, for the command and the docs."""
 
 import json
+from typing import Any
 
-from covey.algorithms.registry import ALGORITHMS
-from covey.config.settings import Settings, scope
+from covey.algorithms.registry import ALGORITHMS, find_algorithm, setting_names
+from covey.algorithms.resolve import settings_class
+from covey.config.settings import Settings
 from covey.envs.catalogue import example_tasks
 
 Table = list[tuple[str, ...]]
@@ -15,8 +17,8 @@ def algorithms() -> Table:
             each.name,
             each.summary,
             "central" if each.central else "decentralised",
-            "on-policy" if each.actor_critic else "off-policy",
-            "Discrete" if each.values_actions else "Discrete, MultiDiscrete, Box",
+            "off-policy" if "batch_size" in each.settings.model_fields else "on-policy",
+            each.actions,
         )
         for each in ALGORITHMS.values()
     ]
@@ -34,13 +36,21 @@ def tasks() -> Table:
     return [("Task",), *((name,) for name in (*example_tasks(), *outside))]
 
 
-def settings() -> Table:
-    rows: Table = [("Setting", "Default", "Meaning")]
-    for name, field in Settings.model_fields.items():
-        where = scope(name)
-        takers = [each.name for each in ALGORITHMS.values() if where.algorithms(each)]
-        limits = [f"For {', '.join(takers)}."] if len(takers) < len(ALGORITHMS) else []
-        limits += [f"Needs {where.needs}."] if where.needs else []
-        default = "" if field.is_required() else json.dumps(field.default).strip('"')
-        rows.append((name, default, " ".join([field.description or "", *limits])))
-    return rows
+def _row(kind: type[Settings], name: str, takers: list[str]) -> tuple[str, ...]:
+    field, needs = kind.model_fields[name], kind.scope(name).needs
+    limits = [f"For {', '.join(takers)}."] if 0 < len(takers) < len(ALGORITHMS) else []
+    limits += [f"Needs {needs.text}."] if needs else []
+    default = field.get_default(call_default_factory=True)
+    shown = "" if field.is_required() else json.dumps(default, default=str).strip('"')
+    return name, shown, " ".join([field.description or "", *limits])
+
+
+def settings(algo: str | None = None, **parts: Any) -> Table:
+    """Of every algorithm, or of one with the user's own `parts`."""
+    if algo is None and not parts:
+        everyones = setting_names().items()
+        rows = [_row(ALGORITHMS[takers[0]].settings, name, takers) for name, takers in everyones]
+    else:
+        kind = settings_class(find_algorithm(algo or "iac"), parts)
+        rows = [_row(kind, name, []) for name in kind.model_fields]
+    return [("Setting", "Default", "Meaning"), *rows]

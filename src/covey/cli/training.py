@@ -20,7 +20,7 @@ def train(
     """Train a team, such as: covey train iac mpe/simple_spread_v3 seed=1
 
     Args:
-        algo: The algorithm. See `covey list algorithms`.
+        algo: The algorithm, or your own as module:name. See `covey list algorithms`.
         task: The task, as family/id. See `covey list tasks`.
         settings: Settings as key=value. See `covey list settings`.
         config: A YAML file of settings, laid over the preset.
@@ -28,13 +28,11 @@ def train(
         out: The run folder. By default, a new one under runs/.
         trust: Allow the code and task options that someone else's config file names.
     """
-    from covey.api import Runner, settle
+    from covey.api import runner_for, settle
 
-    resolved = settle(
-        config, parse_settings(settings), named={"algo": algo, "task": task}, trust=trust
-    )
-    runner = Runner(resolved, out=out)
-    (runner if seeds is None else runner.with_seeds(seeds)).run()
+    given, named = parse_settings(settings), {"algo": algo, "task": task}
+    resolved = settle(config, given, named=named, trust=trust)
+    runner_for(lambda _: resolved, out=out, seeds=seeds, trust=trust).run()
 
 
 @app.command(sort_key=2)

@@ -9,7 +9,6 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
-from covey.algorithms.registry import find_algorithm
 from covey.config.task_names import BUILT_IN_FAMILIES
 
 
@@ -18,19 +17,10 @@ def _tables() -> dict[str, Any]:
     return tomllib.loads((resources.files("covey.config") / "presets.toml").read_text("utf-8"))
 
 
-def preset(algo: str, task: str) -> dict[str, Any]:
-    algorithm, family = find_algorithm(algo), task.partition("/")[0]
-    kinds = {
-        "all": True,
-        algorithm.learner: True,
-        "v_critic": not algorithm.values_actions,
-        "q_critic": algorithm.q_critic,
-        "ppo": algorithm.clipped,
-        algo: True,
-    }
+def preset(task: str, kinds: tuple[str, ...]) -> dict[str, Any]:
+    family = task.partition("/")[0]
     values: dict[str, Any] = {}
     for place in ("any", family if family in BUILT_IN_FAMILIES else "outside", task):
-        table = _tables().get(place, {})
-        for kind in filter(kinds.get, kinds):
-            values |= table.get(kind, {})
+        for kind in ("all", *kinds):
+            values |= _tables().get(place, {}).get(kind, {})
     return values

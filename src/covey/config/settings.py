@@ -1,358 +1,358 @@
-"""Every setting, with its default, its range, its meaning and where it applies."""
+"""The settings that every run has. Each algorithm, and each part of a user's own, adds its own."""
 
-import os
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field
+import pydantic
 
-from covey.algorithms.registry import Algorithm, find_algorithm
+from covey.config.fields import (
+    Condition,
+    Fraction,
+    Layers,
+    Lower,
+    Names,
+    PathText,
+    Positive,
+    SettingGroup,
+    Steps,
+    Width,
+    setting,
+    switch,
+)
 from covey.config.stored import to_stored
 from covey.config.task_names import BUILT_IN_FAMILIES, ENV_TIMEOUT
-from covey.config.validation import Count, Model, Number
+from covey.config.validation import Count, Number
+from covey.core.errors import SettingsError
+from covey.core.spec import TeamSpec
+from covey.maths.schedules import linear
 
-MOST_STEPS = 2_000_000_000  # step counters are int32
 ADAPTER_SETTINGS = ("log_info", "env_workers", "env_timeout")
-
-
-@dataclass(frozen=True)
-class Scope:
-    """Where a setting applies. Outside `algorithms` it is an error; outside `when`, a notice."""
-
-    algorithms: Callable[[Algorithm], bool] = lambda _: True
-    when: Callable[[Settings], bool] = lambda _: True
-    needs: str = ""
-    role: Literal["shape", "number", "host"] = "shape"
-    """`shape` changes the compiled program, `number` is an argument to it, `host` is neither."""
-
-
-def _setting(default: Any, description: str, *scopes: dict[str, Any], **limits: Any) -> Any:
-    field: Any = Field(default, description=description, **limits)
-    field.metadata.append(Scope(**{key: value for part in scopes for key, value in part.items()}))
-    return field
-
-
-def _only(test: Callable[[Algorithm], bool]) -> dict[str, Any]:
-    return {"algorithms": test}
-
-
-def _needs(needs: str, test: Callable[[Settings], bool]) -> dict[str, Any]:
-    return {"when": test, "needs": needs}
-
-
-def _on(switch: str) -> dict[str, Any]:
-    return _needs(f"{switch}=true", lambda settings: getattr(settings, switch))
-
-
-NUMBER, HOST = {"role": "number"}, {"role": "host"}
-ACTOR_CRITIC = _only(lambda a: a.actor_critic)
-Q_LEARNING = _only(lambda a: not a.actor_critic)
-ACTION_VALUES = _only(lambda a: a.values_actions)
-MIXING_NETWORK = _only(lambda a: a.part == "monotonic" or (a.like == "qmix"))
-REPLAY = Q_LEARNING | _on("replay")
-ON_POLICY = _needs("replay=false, in Q-learning", lambda s: not s.uses_replay)
-PYTHON_TASK = HOST | _needs("an outside environment", lambda s: not s.built_in_task)
-
-
-def _as_list(value: Any) -> Any:
-    return (value,) if isinstance(value, int | str) else value
-
-
-def _as_names(value: Any) -> Any:
-    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
-
-
-def _lower(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
-
-
-def _as_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-Lower = BeforeValidator(_lower)
-PathText = Annotated[str, BeforeValidator(_as_text)]
-Width = Annotated[Count, Field(ge=1, le=4096)]
-Layers = Annotated[tuple[Width, ...], BeforeValidator(_as_list), Field(max_length=16)]
-Fraction = Annotated[Number, Field(ge=0, le=1)]
-Positive = Annotated[Number, Field(gt=0)]
-Steps = Annotated[Count, Field(ge=1, le=MOST_STEPS)]
+OUTSIDE_TASK = Condition("an outside environment", lambda settings: not settings.built_in_task)
+DENSE_HEAD = Condition("head=dense", lambda settings: settings.head == "dense")
 Activation = Literal["relu", "tanh", "leaky_relu", "elu", "sigmoid"]
 
 
-class Settings(Model):
-    """The settings of one run. A step is one step of one environment."""
-
-    # The job
-    algo: str = _setting(..., "The algorithm.")
-    task: str = _setting(..., "The task, as `family/id`.", HOST)
-    env_args: dict[str, Any] = _setting({}, "The task's options, such as `env_args.N=6`.", HOST)
-    seed: Count = _setting(0, "Fixes every random draw of the run.", HOST, ge=0, lt=2**32)
-    running_steps: Steps = _setting(
-        1_000_000, "Steps to train for. The last rollout is played out in full.", NUMBER
+class JobSettings(SettingGroup):
+    algo: str = setting(..., "The algorithm.")
+    task: str = setting(..., "The task, as `family/id`.", host=True)
+    env_args: dict[str, Any] = setting({}, "The task's options, such as `env_args.N=6`.", host=True)
+    seed: Count = setting(0, "Fixes every random draw of the run.", host=True, ge=0, lt=2**32)
+    running_steps: Steps = setting(
+        1_000_000, "Steps to train for. The last rollout is played out in full.", traced=True
     )
-    parallels: Count = _setting(64, "Environments played side by side.", ge=1, le=2**20)
-    horizon_size: Count = _setting(32, "Slots of each environment in a rollout.", ge=1, le=2**16)
-    init_from: PathText | None = _setting(None, "A run or policy file to start from.", HOST)
+    parallels: Count = setting(64, "Environments played side by side.", ge=1, le=2**20)
+    horizon_size: Count = setting(32, "Slots of each environment in a rollout.", ge=1, le=2**16)
+    init_from: PathText | None = setting(None, "A run or policy file to start from.", host=True)
 
-    # Rewards
-    gamma: Fraction = _setting(0.99, "The discount.", NUMBER)
-    team_reward: Annotated[Literal["mean", "sum"], Lower] | None = _setting(
+
+class RewardSettings(SettingGroup):
+    gamma: Fraction = setting(0.99, "The discount.", traced=True)
+    team_reward: Annotated[Literal["mean", "sum"], Lower] | None = setting(
         None, "How the agents' rewards are joined: `mean` or `sum`. Unset, the task's convention."
     )
-    individual_rewards: bool = _setting(False, "Train each agent on its own reward.")
-    use_rewnorm: bool = _setting(
+    individual_rewards: bool = setting(False, "Train each agent on its own reward.")
+    use_rewnorm: bool = setting(
         False, "Divide rewards by their running size for learning, so that units do not matter."
     )
-    reward_scale: Positive = _setting(
+    reward_scale: Positive = setting(
         1.0,
         "Multiplies rewards for learning. Reported returns are not scaled.",
-        _needs("use_rewnorm=false", lambda s: not s.use_rewnorm),
-        NUMBER,
+        needs=Condition("use_rewnorm=false", lambda s: not s.use_rewnorm),
+        traced=True,
+    )
+    intrinsic_reward: str | None = setting(
+        None, "Your own `covey.IntrinsicReward`, as `module:name`. Only learning sees it."
     )
 
-    # Networks
-    representation_hidden_size: Layers = _setting((64,), "Each network's first dense layers.")
-    use_rnn: bool = _setting(False, "Put a GRU after the first dense layers.")
-    recurrent_hidden_size: Width = _setting(64, "The GRU's width.", _on("use_rnn"))
-    actor_hidden_size: Layers = _setting((64,), "The actor's last dense layers.", ACTOR_CRITIC)
-    critic_hidden_size: Layers = _setting((64,), "The critic's last dense layers.", ACTOR_CRITIC)
-    q_hidden_size: Layers = _setting((64,), "The Q network's last dense layers.", Q_LEARNING)
-    activation: Annotated[Activation, Lower] = _setting(
+
+class NetworkSettings(SettingGroup):
+    encoder: str | None = setting(
+        None,
+        "What reads the observation: `dense`, `conv`, or your own `covey.Encoder` as "
+        "`module:name`. Unset, the observation space decides.",
+    )
+    representation_hidden_size: Layers = setting((64,), "Each network's first dense layers.")
+    use_rnn: bool = setting(False, "Put a memory after the first dense layers.")
+    memory: str = setting(
+        "gru", "`gru`, or your own `covey.Memory` as `module:name`.", needs=switch("use_rnn")
+    )
+    recurrent_hidden_size: Width = setting(64, "The memory's width.", needs=switch("use_rnn"))
+    head: str = setting(
+        "dense", "The policy's last layers: `dense`, or your own `covey.Head` as `module:name`."
+    )
+    activation: Annotated[Activation, Lower] = setting(
         "relu", "Follows each dense layer: `relu`, `tanh`, `leaky_relu`, `elu` or `sigmoid`."
     )
-    use_layer_norm: bool = _setting(False, "Normalise each dense layer's outputs.")
-    use_obsnorm: bool = _setting(False, "Standardise observations, images and the state.")
+    use_layer_norm: bool = setting(False, "Normalise each dense layer's outputs.")
+    use_obsnorm: bool = setting(False, "Standardise observations, images and the state.")
     image_layout: Annotated[Literal["channels_last", "channels_first", "flat"], Lower] | None = (
-        _setting(
+        setting(
             None,
             "How to read a Box of two or three axes: `channels_last`, `channels_first`, or `flat` "
             "for no image. Unset, its shape decides.",
-            PYTHON_TASK,
+            host=True,
+            needs=OUTSIDE_TASK,
         )
     )
-    image_size: Count | None = _setting(
+    image_size: Count | None = setting(
         96,
         "Images with a longer side are scaled down; `null` keeps their size.",
-        PYTHON_TASK,
+        host=True,
+        needs=OUTSIDE_TASK,
         ge=8,
     )
-    use_last_action: bool = _setting(False, "Give each agent its own previous action.")
-    use_parameter_sharing: bool | Annotated[Literal["group"], Lower] = _setting(
+    use_last_action: bool = setting(False, "Give each agent its own previous action.")
+    use_parameter_sharing: bool | Annotated[Literal["group"], Lower] = setting(
         True, "One parameter set for all (`true`), each agent (`false`) or each `group`."
     )
-    use_agent_id: bool = _setting(
+    use_agent_id: bool = setting(
         True,
         "Tell agents that share parameters which one they are.",
-        _needs("parameter sharing", lambda s: bool(s.use_parameter_sharing)),
+        needs=Condition("parameter sharing", lambda s: bool(s.use_parameter_sharing)),
     )
-    use_actions_mask: bool = _setting(True, "Obey the task's action masks.")
+    use_actions_mask: bool = setting(True, "Obey the task's action masks.")
 
-    # The optimiser
-    optimizer: Annotated[Literal["adam", "rmsprop", "muon"], Lower] = _setting(
+
+class OptimiserSettings(SettingGroup):
+    optimizer: Annotated[Literal["adam", "rmsprop", "muon"], Lower] = setting(
         "adam", "`adam`, `rmsprop` or `muon`."
     )
-    learning_rate: Positive = _setting(1e-3, "The learning rate at the start.", NUMBER)
-    learning_rate_critic: Positive | None = _setting(
-        None,
-        "The critic's own learning rate. Unset, it follows `learning_rate`.",
-        ACTOR_CRITIC,
-        NUMBER,
+    learning_rate: Positive = setting(1e-3, "The learning rate at the start.", traced=True)
+    use_linear_lr_decay: bool = setting(True, "Lower the learning rate over `running_steps`.")
+    end_factor_lr_decay: Fraction = setting(
+        0.0,
+        "The last learning rate as a share of the first.",
+        needs=switch("use_linear_lr_decay"),
+        traced=True,
     )
-    use_linear_lr_decay: bool = _setting(True, "Lower the learning rate over `running_steps`.")
-    end_factor_lr_decay: Fraction = _setting(
-        0.0, "The last learning rate as a share of the first.", _on("use_linear_lr_decay"), NUMBER
+    use_grad_clip: bool = setting(True, "Clip each parameter set's gradient.")
+    grad_clip_norm: Positive = setting(
+        1.0, "The largest norm.", needs=switch("use_grad_clip"), traced=True
     )
-    use_grad_clip: bool = _setting(True, "Clip each parameter set's gradient.")
-    grad_clip_norm: Positive = _setting(1.0, "The largest norm.", _on("use_grad_clip"), NUMBER)
-    weight_decay: Fraction = _setting(0.0, "L2 penalty added to the gradient.", NUMBER)
-    n_epochs: Count = _setting(1, "Passes over each rollout.", ON_POLICY, ge=1, le=1000)
-    n_minibatch: Count = _setting(
-        1, "Updates in a pass, each on its own share of the environments.", ON_POLICY, ge=1
-    )
-    use_huber_loss: bool = _setting(False, "Learn values by Huber's loss, not the squared error.")
-    huber_delta: Positive = _setting(10.0, "Where it turns linear.", _on("use_huber_loss"), NUMBER)
-
-    # Actor-critic
-    gae_lambda: Fraction = _setting(
-        0.9,
-        "Lambda of the advantages and of the critic's targets; 0 gives the TD error.",
-        _only(lambda a: not a.values_actions),
-        NUMBER,
-    )
-    ent_coef: Number = _setting(0.01, "Weight of the entropy bonus.", ACTOR_CRITIC, NUMBER, ge=0)
-    vf_coef: Positive = _setting(
-        0.5,
-        "Weight of the critic's loss. The critic has its own optimiser, so this matters only "
-        "against clipping and weight decay; `learning_rate_critic` sets its pace.",
-        ACTOR_CRITIC,
-        NUMBER,
-    )
-    use_advnorm: bool = _setting(True, "Standardise each rollout's advantages.", ACTOR_CRITIC)
-    use_value_norm: bool = _setting(True, "Standardise the critic's targets.", ACTOR_CRITIC)
-    use_value_clip: bool = _setting(False, "Clip the critic's change, as PPO can.", ACTOR_CRITIC)
-    value_clip_range: Positive = _setting(
-        0.2, "The largest change.", ACTOR_CRITIC, _on("use_value_clip"), NUMBER
-    )
-    clip_range: Positive = _setting(
-        0.2, "How far PPO's ratio may move from 1.", _only(lambda a: a.clipped), NUMBER
-    )
-    use_importance_weights: bool = _setting(
-        True,
-        "Weight a rollout's later updates by the policy's change since, as PPO always does.",
-        _only(lambda a: a.actor_critic and not a.clipped),
-        _needs("n_epochs or n_minibatch above 1", lambda s: s.n_epochs * s.n_minibatch > 1),
-    )
-    critic_input: Annotated[Literal["history_and_state", "state"], Lower] = _setting(
-        "history_and_state",
-        "What a central critic reads: `history_and_state`, or `state`, which risks bias.",
-        _only(lambda a: a.actor_critic and a.central),
+    weight_decay: Fraction = setting(0.0, "L2 penalty added to the gradient.", traced=True)
+    extra_loss: str | None = setting(
+        None, "Your own `covey.Loss`, as `module:name`, to add to the policy's loss."
     )
 
-    # Action values: Q critics and Q-learning
-    td_lambda: Fraction = _setting(
-        0.0, "Lambda of the targets; 0 gives one-step targets.", ACTION_VALUES, NUMBER
-    )
-    sync_frequency: Steps = _setting(
-        100, "Updates between copies to the target network; 1 means no lag.", ACTION_VALUES
-    )
-    start_greedy: Fraction = _setting(1.0, "Epsilon at the start.", ACTION_VALUES, NUMBER)
-    end_greedy: Fraction = _setting(0.05, "Epsilon at the end.", ACTION_VALUES, NUMBER)
-    decay_step_greedy: Steps | None = _setting(
-        None, "Steps over which epsilon falls. Unset, a fifth of the run.", ACTION_VALUES, NUMBER
-    )
 
-    # Q-learning
-    double_q: bool = _setting(True, "Let the online network choose the next action.", Q_LEARNING)
-    replay: bool = _setting(True, "Learn from a buffer, not the latest rollout alone.", Q_LEARNING)
-    buffer_size: Steps | None = _setting(
-        None, "Slots kept, over all environments. Unset, 100,000, or what fits in 0.5 GB.", REPLAY
-    )
-    batch_size: Count = _setting(128, "Sequences in an update.", REPLAY, ge=1, le=2**20)
-    sequence_length: Count | None = _setting(
-        None,
-        "Slots in a sequence. Unset, 1, or `horizon_size` with a GRU or `td_lambda`.",
-        REPLAY,
-        ge=1,
-        le=2**16,
-    )
-    training_frequency: Steps = _setting(64, "Steps collected for each update.", REPLAY, NUMBER)
-    start_training: Count = _setting(
-        1000, "Steps before the first update.", REPLAY, NUMBER, ge=0, le=MOST_STEPS
-    )
-    importance_sampling: bool = _setting(
-        False,
-        "Weight old steps by how likely the teammates' actions are now. Mixers refuse it.",
-        Q_LEARNING,
-    )
-    fingerprint: bool = _setting(False, "Add epsilon and the step count to inputs.", Q_LEARNING)
-    fingerprint_steps: Steps | None = _setting(
-        None,
-        "Divides the step count. Unset, `running_steps` when the run is created.",
-        Q_LEARNING,
-        _on("fingerprint"),
-        NUMBER,
-    )
-    hidden_dim_mixing_net: Width = _setting(32, "Width of QMIX's mixing layer.", MIXING_NETWORK)
-    hidden_dim_hyper_net: Width = _setting(64, "Width of its hypernetworks.", MIXING_NETWORK)
-
-    # Joint policies
-    coordination: Annotated[Literal["none", "signal", "message"], Lower] = _setting(
+class CoordinationSettings(SettingGroup):
+    coordination: Annotated[Literal["none", "signal", "message"], Lower] = setting(
         "none", "Private sampling, a shared random signal, or messages."
     )
-    signal_size: Count = _setting(
+    signal_size: Count = setting(
         2,
         "How many values the signal takes.",
-        _needs("coordination=signal", lambda s: s.coordination == "signal"),
+        needs=Condition("coordination=signal", lambda s: s.coordination == "signal"),
         ge=2,
         le=1024,
     )
-    message_bits: Count = _setting(
+    message_bits: Count = setting(
         2,
         "Bits that each agent sends each step.",
-        _needs("coordination=message", lambda s: s.coordination == "message"),
+        needs=Condition("coordination=message", lambda s: s.coordination == "message"),
         ge=1,
         le=64,
     )
 
-    # Logging, evaluation and saving
-    log_dir: PathText = _setting("runs", "Where new run folders go.", HOST)
-    log_interval: Steps | None = _setting(
-        None, "Steps between rows of metrics. Unset, a hundredth of the run.", HOST
+
+class LoggingSettings(SettingGroup):
+    log_dir: PathText = setting("runs", "Where new run folders go.", host=True)
+    log_interval: Steps | None = setting(
+        None, "Steps between rows of metrics. Unset, a hundredth of the run.", host=True
     )
-    log_info: Annotated[tuple[str, ...], BeforeValidator(_as_names)] = _setting(
+    log_info: Names = setting(
         (), "Keys of the environment's `info` to log, as each episode last reported them."
     )
-    eval_interval: Steps | None = _setting(
+    eval_interval: Steps | None = setting(
         None,
         "Steps between evaluations. Unset, a tenth of the run, or more where they would take "
         "over a fifth of a Python environment's steps.",
-        HOST,
+        host=True,
     )
-    test_episode: Count = _setting(128, "Episodes in each evaluation.", HOST, ge=1, le=10**6)
-    test_steps: Steps | None = _setting(
+    test_episode: Count = setting(128, "Episodes in each evaluation.", host=True, ge=1, le=10**6)
+    test_steps: Steps | None = setting(
         None,
         "The most steps scored in an episode. Unset, all of them, or 1,000 in a task that "
         "never ends.",
-        HOST,
+        host=True,
     )
-    checkpoint_seconds: Number = _setting(
-        60.0, "Seconds between checkpoints. 0 saves as often as it can.", HOST, ge=0
+    checkpoint_seconds: Number = setting(
+        60.0, "Seconds between checkpoints. 0 saves as often as it can.", host=True, ge=0
     )
-    keep_checkpoints: Count = _setting(2, "Checkpoints kept.", HOST, ge=1)
-    logger: Annotated[Literal["tensorboard", "wandb"], Lower] = _setting(
-        "tensorboard", "`wandb` logs to Weights & Biases as well.", HOST
+    keep_checkpoints: Count = setting(2, "Checkpoints kept.", host=True, ge=1)
+    logger: Annotated[Literal["tensorboard", "wandb"], Lower] = setting(
+        "tensorboard", "`wandb` logs to Weights & Biases as well.", host=True
     )
-    project_name: str = _setting(
-        "covey", "Its project.", HOST, _needs("logger=wandb", lambda s: s.logger == "wandb")
+    project_name: str = setting(
+        "covey",
+        "Its project.",
+        host=True,
+        needs=Condition("logger=wandb", lambda s: s.logger == "wandb"),
     )
-    verbose: bool = _setting(True, "Show progress.", HOST)
+    verbose: bool = setting(True, "Show progress.", host=True)
 
-    # The machine
-    devices: Count | None = _setting(
-        None, "The most GPUs or CPU cores to spread over. Unset, as many as pay.", HOST, ge=1
+
+class MachineSettings(SettingGroup):
+    devices: Count | None = setting(
+        None, "The most GPUs or CPU cores to spread over. Unset, as many as pay.", host=True, ge=1
     )
-    env_workers: Count | None = _setting(
-        None, "Processes for Python environments; 0 uses none.", PYTHON_TASK, ge=0, le=4096
+    env_workers: Count | None = setting(
+        None,
+        "Processes for Python environments; 0 uses none.",
+        host=True,
+        needs=OUTSIDE_TASK,
+        ge=0,
+        le=4096,
     )
-    env_timeout: Positive = _setting(
-        ENV_TIMEOUT, "Seconds before a Python environment counts as hung.", PYTHON_TASK
+    env_timeout: Positive = setting(
+        ENV_TIMEOUT,
+        "Seconds before a Python environment counts as hung.",
+        host=True,
+        needs=OUTSIDE_TASK,
     )
+    step_cost: Number | None = setting(
+        None,
+        "Seconds that a step of the task takes, from which some defaults follow. Unset, it is "
+        "measured, and 0 for a compiled task.",
+        host=True,
+        ge=0,
+    )
+
+
+class Draft:
+    """Settings whose defaults are being chosen. What is already set stays."""
+
+    def __init__(self, kind: type[Settings], values: dict[str, Any]) -> None:
+        self._fields, self.values = kind.model_fields, values
+
+    def __getattr__(self, name: str) -> Any:
+        return self.values.get(name, self._fields[name].default)
+
+    def default(self, **values: Any) -> None:
+        self.values = values | self.values
+
+
+class Settings(
+    MachineSettings,
+    LoggingSettings,
+    CoordinationSettings,
+    OptimiserSettings,
+    NetworkSettings,
+    RewardSettings,
+    JobSettings,
+):
+    """The settings of one run, as attributes. A step is one step of one environment."""
+
+    kinds: ClassVar[tuple[str, ...]] = ()
+    """The tables of a preset that apply, besides `all` and the algorithm's name."""
+    groups: ClassVar[tuple[type[SettingGroup], ...]] = ()
+    """What the class was composed of, if it was."""
+
+    # An algorithm's settings override the next six.
+
+    @classmethod
+    def choose_defaults(cls, draft: Draft, team: TeamSpec | None) -> None:
+        """Choose the defaults that depend on the task. `team` is None until it is built."""
+
+    def completed(self) -> dict[str, Any]:
+        """Values that follow from others. Each is taken unless the user gave that setting."""
+        steps = self.running_steps
+        return {
+            "log_interval": self.log_interval or max(steps // 100, 1),
+            "eval_interval": self.eval_interval or max(steps // 10, 1),
+            "use_rnn": self.use_rnn or self.memory != "gru",
+            "image_layout": "flat" if self.encoder == "dense" else self.image_layout,
+        }
+
+    def conflicts(self, new_run: bool) -> dict[str, bool]:
+        """Each reason for which the settings could not work, and whether it holds."""
+        return {
+            f"encoder=dense reads no images, so it cannot have image_layout={self.image_layout}": (
+                self.encoder == "dense" and self.image_layout != "flat"
+            )
+        }
+
+    def check_task(self, team: TeamSpec) -> None:
+        """Refuse a task that these settings cannot learn."""
 
     @property
-    def algorithm(self) -> Algorithm:
-        return find_algorithm(self.algo)
+    def head_sizes(self) -> tuple[int, ...]:
+        """The widths of the policy's last dense layers."""
+        raise NotImplementedError
 
     @property
-    def uses_replay(self) -> bool:
-        return self.replay and not self.algorithm.actor_critic
+    def batch(self) -> tuple[int, int]:
+        """The slots in one update, and the number of equal parts that devices can share it in."""
+        return self.parallels * self.horizon_size, 1
 
-    @property
-    def fewest_rollouts_kept(self) -> int:
-        """A replay buffer must hold a whole sequence, besides the rollout being overwritten."""
-        return -(-(self.sequence_length or 1) // self.horizon_size) + 1
+    def learning_rate_factor(self, steps: Any) -> Any:
+        end = self.end_factor_lr_decay if self.use_linear_lr_decay else 1.0
+        return linear(1.0, end, steps, self.running_steps)
 
     @property
     def built_in_task(self) -> bool:
         return self.task.partition("/")[0] in BUILT_IN_FAMILIES
 
     def applies(self, name: str) -> bool:
-        return scope(name).algorithms(self.algorithm) and scope(name).when(self)
+        if name not in type(self).model_fields:
+            return False
+        needs = self.scope(name).needs
+        return needs is None or needs.holds(self)
 
     def effective(self) -> dict[str, Any]:
         """The settings that apply to this run, as plain data."""
         values = self.model_dump(mode="json", exclude={"env_args"})
         values["env_args"] = to_stored(self.env_args, built_in=self.built_in_task)
-        return {name: values[name] for name in Settings.model_fields if self.applies(name)}
+        return {name: values[name] for name in type(self).model_fields if self.applies(name)}
+
+    def given(self) -> dict[str, Any]:
+        """The settings that the user chose. A stored run's are all fixed, and count as given."""
+        return {name: value for name, value in self if name in self.model_fields_set}
 
     def adapter(self) -> dict[str, Any]:
         """The settings that say how an outside environment is run."""
         return {name: getattr(self, name) for name in ADAPTER_SETTINGS}
 
-    def with_role(self, role: str) -> dict[str, Any]:
-        return {name: value for name, value in self if scope(name).role == role}
+    def replacing(self, values: dict[str, Any], given: set[str] | None = None) -> Self:
+        """A copy with other `values`, which are not checked and do not count as given."""
+        given = self.model_fields_set if given is None else given
+        return self.model_construct(set(given), **(dict(self) | values))
+
+    def __reduce__(self) -> tuple:
+        return _unpickled, (self.groups or (type(self),), dict(self), self.model_fields_set)
 
 
-def scope(name: str) -> Scope:
-    return next(item for item in Settings.model_fields[name].metadata if isinstance(item, Scope))
+class ActorSettings(Settings):
+    """What a user's algorithm has besides its own settings."""
+
+    actor_hidden_size: Layers = setting((64,), "The actor's last dense layers.", needs=DENSE_HEAD)
+
+    @property
+    def head_sizes(self) -> tuple[int, ...]:
+        return self.actor_hidden_size
+
+
+@cache
+def compose(*groups: type[SettingGroup]) -> type[Settings]:
+    """One class with the fields of all the `groups`, of which the last is a whole `Settings`."""
+    bases = tuple(
+        group
+        for group in dict.fromkeys(groups)
+        if not any(other is not group and issubclass(other, group) for other in groups)
+    )
+    kind: Any = bases[0]
+    if len(bases) > 1:
+        names = [name for group in bases for name in group.model_fields]
+        for name in (name for name in names if names.count(name) > 1):
+            owner = next(group for group in bases if name in group.model_fields)
+            raise SettingsError(
+                f"{owner.__qualname__} declares {name}, but this run already has such a setting; "
+                "choose another name"
+            )
+        kind = pydantic.create_model("Settings", __base__=bases)
+        kind.groups = bases
+    return kind
+
+
+def _unpickled(groups: tuple, values: dict[str, Any], given: set[str]) -> Settings:
+    return compose(*groups).model_construct(given, **values)

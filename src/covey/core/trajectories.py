@@ -57,9 +57,9 @@ class TimeStep(NamedTuple):
 
 
 class Trajectory(NamedTuple):
-    """A stretch of the timeline, as [time, env, ...] arrays. `views` has one slot more."""
+    """A stretch of the timeline, as [time, env, ...] arrays. `timesteps` has one slot more."""
 
-    views: TimeStep
+    timesteps: TimeStep
     actions: Array
     messages: Array | None
     log_probs: Array
@@ -68,14 +68,28 @@ class Trajectory(NamedTuple):
     """[time, env, agent] for individual rewards, or [time, env, 1] for the team's."""
     memory: Array
     """[env, agent, width]: the policy's memory before the first slot."""
+    bonuses: Array | None = None
+    """Like `rewards`. They are added for learning alone, after the rewards have been scaled."""
+
+    def of_environments(self, indices: Array | None) -> Trajectory:
+        """The given environments alone. None takes them all."""
+        if indices is None:
+            return self
+        import jax  # not at the top, so that worker processes start without it
+
+        over_time = self._replace(memory=None)
+        taken: Trajectory = jax.tree.map(
+            lambda x: jax.numpy.take(x, indices, 1, mode="clip"), over_time
+        )
+        return taken._replace(memory=jax.numpy.take(self.memory, indices, 0, mode="clip"))
 
     @property
     def played(self) -> Array:
         """[time, env, agent]: false for the padding between episodes."""
-        return ~self.views.ended[:-1, :, None] & np.ones(self.log_probs.shape[-1], bool)
+        return ~self.timesteps.ended[:-1, :, None] & np.ones(self.log_probs.shape[-1], bool)
 
     @property
     def acted(self) -> Array:
         """[time, env, agent]: as `played`, and false for dead agents too."""
-        alive = self.views.observation.alive
+        alive = self.timesteps.observation.alive
         return self.played if alive is None else self.played & alive[:-1]

@@ -34,21 +34,26 @@ class Playing(Model):
 
 
 def load_policy(
-    source: str | PathLike[str], *, best: bool = False, greedy: bool | None = None
+    source: str | PathLike[str],
+    *,
+    best: bool = False,
+    greedy: bool | None = None,
+    trust: bool = False,
 ) -> TrainedTeam:
-    """The team of a run folder or policy file. This runs no stored code and needs no environment.
+    """The team of a run folder or policy file. It needs no environment.
 
     Actor-critic policies sample and Q policies are greedy, unless `greedy` says otherwise.
+    `trust` allows the classes of someone else's network to be imported.
     """
     start_jax()
-    return TrainedTeam(*read_policy(source, best), greedy)
+    return TrainedTeam(*read_policy(source, best, trust), greedy)
 
 
-def as_team(source: TeamSource, best: bool, greedy: bool | None) -> Team:
+def as_team(source: TeamSource, best: bool, greedy: bool | None, trust: bool = False) -> Team:
     """A team as it is given, or loaded from a run folder or policy file."""
     start_jax()
     if not isinstance(source, Team):
-        return load_policy(source, best=best, greedy=greedy)
+        return load_policy(source, best=best, greedy=greedy, trust=trust)
     if best or (greedy is not None and not isinstance(source, TrainedTeam)):
         raise SettingsError("this team is already loaded; pass best and greedy to load_policy")
     return source.played(greedy) if isinstance(source, TrainedTeam) else source
@@ -63,7 +68,7 @@ def team_and_task(
     trust: bool = False,
 ) -> tuple[Team, Task]:
     """With no `task`, the one that the team was trained on. That one keeps the run's options."""
-    team = as_team(source, best, greedy)
+    team = as_team(source, best, greedy, trust)
     if not isinstance(team, TrainedTeam):
         if task is None:
             raise SettingsError("name a task for this team, such as mpe/simple_spread_v3")

@@ -59,7 +59,12 @@ def _protocols(policy_spec: PolicySpec, greedy: bool) -> dict[str, Any]:
 
 
 def export(
-    team: TeamSource, out: str | PathLike[str], *, best: bool = False, greedy: bool | None = None
+    team: TeamSource,
+    out: str | PathLike[str],
+    *,
+    best: bool = False,
+    greedy: bool | None = None,
+    trust: bool = False,
 ) -> Path:
     """Write one ONNX model for each agent, and `policy.json`, into the folder `out`.
 
@@ -69,7 +74,7 @@ def export(
         raise missing_extra("exporting", "export")
     from covey.deploy.onnx.model import EXPORT_FORMAT, convert
 
-    team, folder = as_team(team, best, greedy), Path(out).expanduser()
+    team, folder = as_team(team, best, greedy, trust), Path(out).expanduser()
     if not isinstance(team, TrainedTeam):
         raise SettingsError("only a whole team from one run can be exported; export each run")
     files = model_files(team.spec.names)

@@ -31,7 +31,10 @@ class Sums(NamedTuple):
     def variance(self) -> Array:
         return jnp.maximum(self.squares / jnp.maximum(self.count, 1) - jnp.square(self.mean), 0)
 
-    def standardise(self, values: Array) -> Array:
+    def standardise(self, values: Array, centre: bool = True) -> Array:
+        """Without `centre`, the values keep their signs, and get a root mean square of 1."""
+        if not centre:
+            return values / jnp.sqrt(self.squares / jnp.maximum(self.count, 1) + 1e-16)
         # The relative floor covers the rounding error of a variance made from float32 sums.
         floor = 1e-16 + 1e-6 * jnp.square(self.mean)
         return (values - self.mean) / jnp.sqrt(jnp.maximum(self.variance, floor))

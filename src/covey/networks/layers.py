@@ -81,6 +81,29 @@ class Dense(eqx.Module):
         return (product(rows, self.weight) + self.bias).reshape(*values.shape[:-1], -1)
 
 
+class Layer(eqx.Module):
+    """A dense layer, or the share of one GRU gate that comes from the inputs."""
+
+    dense: Dense
+    shared_weight: Array | None
+
+    @classmethod
+    def create(
+        cls, rng: np.random.Generator, own: int, shared: int, outputs: int, gain: Array
+    ) -> Self:
+        both = Dense.create(rng, own + shared, outputs, gain)
+        return cls(Dense(both.weight[:own], both.bias), both.weight[own:] if shared else None)
+
+    def __call__(self, rows: Array, shared: Array | None) -> Array:
+        values = self.dense(rows)
+        if self.shared_weight is None:
+            return values
+        assert shared is not None
+        from_shared = product(jax.lax.collapse(shared, 0, 2), self.shared_weight)
+        by_slot = values.reshape(len(from_shared), -1, values.shape[1])
+        return (by_slot + from_shared[:, None]).reshape(values.shape)
+
+
 class ImageEncoder(eqx.Module):
     """Three convolutions and a dense layer. The first one's stride grows with the image."""
 

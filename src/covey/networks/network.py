@@ -1,101 +1,47 @@
-"""The one network behind actors, critics and Q functions."""
+"""The one network behind actors, critics and Q functions: an encoder, a memory and a head."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from covey.core.spec import TeamSpec
 from covey.core.trajectories import Array
-from covey.maths.scaling import Scaling
+from covey.networks import own
+from covey.networks.architecture import Architecture
 from covey.networks.gru import gru
+from covey.networks.inputs import Inputs, join
 from covey.networks.layers import (
     ACTIVATIONS,
     HIDDEN_GAIN,
-    Dense,
     ImageEncoder,
+    Layer,
     layer_norm,
     orthogonal,
-    product,
 )
+from covey.networks.parts import PartWeights
 from covey.networks.sharing import Sharing
 
 
-@dataclass(frozen=True)
-class Architecture:
-    """Dense layers, a GRU and more dense layers. Feed-forward is a memory of size 0."""
-
-    before: tuple[int, ...]
-    memory_size: int
-    after: tuple[int, ...]
-    activation: str
-    layer_norm: bool
-    square_patches: bool = True
-    """Whether an image's longer side sets the first stride of both, or each side its own."""
-
-
-def join(*parts: Array | None) -> Array:
-    """Join features on the last axis, broadcasting the other axes. None parts are left out."""
-    given = [part for part in parts if part is not None]
-    leading = np.broadcast_shapes(*(part.shape[:-1] for part in given))
-    return jnp.concatenate([jnp.broadcast_to(p, (*leading, p.shape[-1])) for p in given], -1)
-
-
-class Inputs(eqx.Module):
-    own: Array
-    """[time, env, agent, feature]"""
-    shared: Array | None = None
-    """[time, env, feature], read by every agent but multiplied only once."""
-    image: Array | None = None
-    """[time, env, agent, height, width, channel], in the task's units and type, to save memory."""
-    image_scaling: Scaling | None = None
-    """[time, env, agent, channel]"""
-    own_image: bool = eqx.field(static=True, default=True)
-    all_images: bool = eqx.field(static=True, default=False)
-
-    def plus(self, own: Array | None = None, shared: Array | None = None) -> Self:
-        """These inputs with more features."""
-        shared = self.shared if shared is None else join(self.shared, shared)
-        return replace(self, own=join(self.own, own), shared=shared)
-
-
-class _Layer(eqx.Module):
-    """A dense layer, or the share of one GRU gate that comes from the inputs."""
-
-    dense: Dense
-    shared_weight: Array | None
-
-    @classmethod
-    def create(
-        cls, rng: np.random.Generator, own: int, shared: int, outputs: int, gain: Array
-    ) -> Self:
-        both = Dense.create(rng, own + shared, outputs, gain)
-        return cls(Dense(both.weight[:own], both.bias), both.weight[own:] if shared else None)
-
-    def __call__(self, rows: Array, shared: Array | None) -> Array:
-        values = self.dense(rows)
-        if self.shared_weight is None:
-            return values
-        assert shared is not None
-        from_shared = product(jax.lax.collapse(shared, 0, 2), self.shared_weight)
-        by_slot = values.reshape(len(from_shared), -1, values.shape[1])
-        return (by_slot + from_shared[:, None]).reshape(values.shape)
-
-
-class _Layers(eqx.Module):
-    """One parameter set. The last of `after` gives the outputs."""
-
-    before: tuple[_Layer, ...]
-    gates: tuple[_Layer, ...]
-    memory_weights: tuple[Array, ...]
-    after: tuple[_Layer, ...]
+class GRU(NamedTuple):
+    gates: tuple[Layer, ...]
+    weights: tuple[Array, ...]
 
 
 class Network(eqx.Module):
-    layers: _Layers
-    encoder: ImageEncoder | None
+    """Each array's first axis is the parameter set.
+
+    Checkpoints hold the optimiser's moments as one vector, in the order of these fields.
+    """
+
+    layers: tuple[Layer, ...]
+    memory: GRU | PartWeights | None
+    head: tuple[Layer, ...] | PartWeights
+    encoder: ImageEncoder | PartWeights | None
+    """Its features go to `layers`, with whatever else the network reads."""
     architecture: Architecture = eqx.field(static=True)
     sharing: Sharing = eqx.field(static=True)
 
@@ -105,37 +51,41 @@ class Network(eqx.Module):
         rng: np.random.Generator,
         architecture: Architecture,
         sharing: Sharing,
+        team: TeamSpec,
         inputs: Inputs,
         output_gains: np.ndarray,
     ) -> Self:
         """A network for `inputs`, of which only the shapes are read, with one gain an output."""
-        own = inputs.own.shape[-1]
-        shared = 0 if inputs.shared is None else inputs.shared.shape[-1]
-        encoder = None
-        if (image := inputs.image) is not None:
-            square = architecture.square_patches
-            encoder = sharing.stack(lambda: ImageEncoder.create(rng, image.shape[-3:], square))
-            own += inputs.own_image * ImageEncoder.FEATURES
-            shared += inputs.all_images * ImageEncoder.FEATURES * len(sharing.set_of_agent)
-        memory = architecture.memory_size
+        encoder = _create_encoder(rng, architecture, sharing, team, inputs)
+        blank = cls((), None, (), encoder, architecture, sharing)
+        if encoder is not None:
+            inputs = jax.eval_shape(Network._encoded, blank, inputs)
+        first = inputs.own.shape[-1], 0 if inputs.shared is None else inputs.shared.shape[-1]
+        size = architecture.memory_size
+        to_memory = (sum(first), *architecture.layers)[-1]
+        part = architecture.own("memory") if size else None
+        own_memory = part and own.memory(part, rng, to_memory, size)
+        part = architecture.own("head")
+        own_head = part and own.head(part, rng, size or to_memory, len(output_gains))
 
-        def create() -> _Layers:
-            widths = (own, shared)  # only the first layer reads the shared inputs
+        def create() -> tuple:
+            widths = first  # only the first layer reads the shared inputs
 
-            def layers(size: int, gain: Array, side_by_side: int = 1) -> tuple[_Layer, ...]:
+            def dense(width: int, gain: Array, side_by_side: int = 1) -> tuple[Layer, ...]:
                 nonlocal widths
-                made = tuple(_Layer.create(rng, *widths, size, gain) for _ in range(side_by_side))
-                widths = (size, 0)
+                made = tuple(Layer.create(rng, *widths, width, gain) for _ in range(side_by_side))
+                widths = (width, 0)
                 return made
 
-            before = tuple(layers(size, HIDDEN_GAIN)[0] for size in architecture.before)
-            gates = layers(memory, 1.0, side_by_side=3) if memory else ()
-            after = tuple(layers(size, HIDDEN_GAIN)[0] for size in architecture.after)
-            memory_weights = tuple(orthogonal(rng, memory, memory) for _ in gates)
-            output = layers(len(output_gains), output_gains)
-            return _Layers(before, gates, memory_weights, after + output)
+            layers = tuple(dense(width, HIDDEN_GAIN)[0] for width in architecture.layers)
+            gates = dense(size, 1.0, side_by_side=0 if own_memory else 3) if size else ()
+            hidden = tuple(dense(width, HIDDEN_GAIN)[0] for width in architecture.head_layers)
+            weights = tuple(orthogonal(rng, size, size) for _ in gates)
+            memory = own_memory() if own_memory else GRU(gates, weights) if size else None
+            head = own_head() if own_head else hidden + dense(len(output_gains), output_gains)
+            return layers, memory, head
 
-        return cls(sharing.stack(create), encoder, architecture, sharing)
+        return cls(*sharing.stack(create), encoder, architecture, sharing)  # type: ignore[call-arg]
 
     def empty_memory(self, environments: int) -> np.ndarray:
         shape = (environments, len(self.sharing.set_of_agent), self.architecture.memory_size)
@@ -146,48 +96,73 @@ class Network(eqx.Module):
 
         `memory` is [env, agent, width]. It is cleared after each slot that `ended` flags.
         """
-        if self.encoder is not None:
+        inputs, keep = self._encoded(inputs), 1.0 - ended[:, :, None, None]
+
+        def run(weights: tuple, per_agent: tuple[Array, Array]) -> tuple[Array, Array]:
+            return self._run(weights, per_agent[0], inputs.shared, per_agent[1][0], keep)
+
+        weights = self.layers, self.memory, self.head
+        return self.sharing.apply(run, weights, (inputs.own, memory[None]))
+
+    def _encoded(self, inputs: Inputs) -> Inputs:
+        if self.encoder is None:
+            return inputs
+        images = inputs.image, inputs.image_scaling
+        if isinstance(self.encoder, ImageEncoder):
+            features = self.sharing.apply(lambda net, given: net(*given), self.encoder, images)
+        else:
+            vector, others = jnp.split(inputs.own, [inputs.observed], axis=-1)
             features = self.sharing.apply(
-                lambda encoder, given: encoder(*given),
-                self.encoder,
-                (inputs.image, inputs.image_scaling),
+                lambda weights, given: own.encode(weights, *given), self.encoder, (vector, *images)
             )
-            inputs = inputs.plus(
-                own=features if inputs.own_image else None,
-                shared=features.reshape(*ended.shape, -1) if inputs.all_images else None,
-            )
-        keep = 1.0 - ended[:, :, None, None]
-
-        def run(layers: _Layers, per_agent: tuple[Array, Array]) -> tuple[Array, Array]:
-            return self._run(layers, per_agent[0], inputs.shared, per_agent[1][0], keep)
-
-        return self.sharing.apply(run, self.layers, (inputs.own, memory[None]))
+            inputs = replace(inputs, own=others)
+        return inputs.plus(
+            own=features if inputs.own_image else None,
+            shared=jax.lax.collapse(features, 2) if inputs.all_images else None,
+        )
 
     def _run(
-        self, layers: _Layers, own: Array, shared: Array | None, memory: Array, keep: Array
+        self, weights: tuple, own_inputs: Array, shared: Array | None, start: Array, keep: Array
     ) -> tuple[Array, Array]:
-        slots = own.shape[:3]
+        (layers, memory, head), slots = weights, own_inputs.shape[:3]
         time, rows = slots[0], slots[1] * slots[2]
 
-        def through(hidden: tuple[_Layer, ...], values: Array) -> Array:
+        def through(hidden: tuple[Layer, ...], values: Array) -> Array:
             for layer in hidden:
                 values = layer(values, shared)
                 values = layer_norm(values) if self.architecture.layer_norm else values
                 values = ACTIVATIONS[self.architecture.activation](values)
             return values
 
-        values = through(layers.before, own.reshape(time * rows, own.shape[-1]))
+        if shared is not None and not layers and isinstance(memory or head, PartWeights):
+            own_inputs = join(own_inputs, shared[:, :, None])
+        values = through(layers, own_inputs.reshape(time * rows, own_inputs.shape[-1]))
         memories = jnp.zeros((*slots, 0), jnp.float32)
-        if layers.gates:
-            outputs = gru(
-                layers.memory_weights,
-                [gate(values, shared).reshape(time, rows, -1) for gate in layers.gates],
-                memory.reshape(rows, -1),
-                jnp.broadcast_to(keep, (*slots, 1)).reshape(time, rows, 1),
-            )
+        if memory is not None:
+            start = start.reshape(rows, -1)
+            kept = jnp.broadcast_to(keep, (*slots, 1)).reshape(time, rows, 1)
+            if isinstance(memory, GRU):
+                gates = [gate(values, shared).reshape(time, rows, -1) for gate in memory.gates]
+                outputs = gru(memory.weights, gates, start, kept)
+            else:
+                outputs = own.remember(memory, values.reshape(time, rows, -1), start, kept)
             values, memories = outputs.reshape(time * rows, -1), outputs.reshape(*slots, -1) * keep
-        values = layers.after[-1](through(layers.after[:-1], values), shared)
+        if isinstance(head, PartWeights):
+            values = jax.vmap(head.module)(values)
+        else:
+            values = head[-1](through(head[:-1], values), shared)
         return values.reshape(*slots, -1), memories
+
+
+def _create_encoder(
+    rng: np.random.Generator, shape: Architecture, sharing: Sharing, team: TeamSpec, inputs: Inputs
+) -> Any:
+    reads_observation = inputs.own_image and (inputs.observed or inputs.image is not None)
+    if (part := shape.own("encoder")) and reads_observation:
+        return sharing.stack(own.encoder(part, rng, team))
+    if (image := inputs.image) is None:
+        return None
+    return sharing.stack(lambda: ImageEncoder.create(rng, image.shape[-3:], shape.square_patches))
 
 
 class Duelling(eqx.Module):

@@ -1,9 +1,9 @@
 """A team's policy as arrays. The same code acts, is trained and is exported.
 
-An agent reads only its own row of a view, the shared signal and the messages.
+An agent reads only its own row of a time step, the shared signal and the messages.
 """
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import NamedTuple, Self
 
 import equinox as eqx
@@ -11,10 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.core.trajectories import Array, TimeStep
+from covey.core.errors import RunError
+from covey.core.trajectories import Array, TimeStep, Trajectory
 from covey.maths.distributions import Categorical, Distribution, Factored, Gaussian
 from covey.maths.scaling import Scaling
-from covey.networks.network import Inputs, Network, join
+from covey.networks.inputs import Inputs, join
+from covey.networks.network import Network
 from covey.networks.sharing import Sharing
 from covey.policies.spec import PolicySpec
 
@@ -54,6 +56,8 @@ def _first_image_scaling(policy_spec: PolicySpec) -> Scaling | None:
 
 
 class Policy(eqx.Module):
+    """The whole team's policy in training. Gradients change its `weights`."""
+
     weights: Weights
     scaling: Scaling | None
     """[agent, feature]"""
@@ -64,42 +68,48 @@ class Policy(eqx.Module):
     """The second number of the fingerprint."""
     spec: PolicySpec = eqx.field(static=True)
     seats: Array | None = None
-    """Which agents the rows of a view belong to. None is the whole team."""
+    """Which agents the rows of a time step belong to. None is the whole team."""
 
     @classmethod
-    def create(cls, policy_spec: PolicySpec, rng: np.random.Generator) -> Self:
-        spec, sharing, shape = policy_spec.team, policy_spec.sharing, policy_spec.architecture
-        scaling = (
-            Scaling.unknown(spec.n_agents, spec.vector_size) if policy_spec.scaled_inputs else None
-        )
+    def create(cls, spec: PolicySpec, rng: np.random.Generator) -> Self:
+        team, sharing, shape = spec.team, spec.sharing, spec.architecture
+        scaling = Scaling.unknown(team.n_agents, team.vector_size) if spec.scaled_inputs else None
         zero = np.zeros((), np.float32)
-        blank = cls(
-            None,
-            scaling,
-            _first_image_scaling(policy_spec),
-            zero,
-            zero.copy(),
-            policy_spec,  # type: ignore[arg-type]
-        )
-        inputs = jax.eval_shape(
-            blank.inputs, policy_spec.blank_view(policy_spec.blank_observation(1, 1))
-        )
-        gains = np.full(spec.action_slots[0].size, LOGIT_GAIN)
+        blank = cls(None, scaling, _first_image_scaling(spec), zero, zero.copy(), spec)  # type: ignore[arg-type]
+        inputs = jax.eval_shape(blank.inputs, spec.blank_timestep(spec.blank_observation(1, 1)))
+        gains = np.full(team.action_slots[0].size, LOGIT_GAIN)
         listener = log_std = None
-        if policy_spec.message_bits:
-            width = (shape.after or (shape.memory_size,))[-1] or 64
-            heard = np.zeros((1, 1, spec.n_agents * policy_spec.message_bits))
-            features = Inputs(np.zeros((1, 1, spec.n_agents, width)), heard)
-            after = replace(shape, before=(), memory_size=0, after=(width,))
-            listener = Network.create(rng, after, sharing, features, gains)
-            gains = np.repeat([LOGIT_GAIN, 1.0], [policy_spec.message_bits, width])
-            shape = replace(shape, after=shape.after[:-1])
-        if policy_spec.continuous:
-            log_std = np.full(
-                (sharing.n_sets, *policy_spec.action_shape), INITIAL_LOG_STD, np.float32
-            )
-        network = Network.create(rng, shape, sharing, inputs, gains)
+        if spec.message_bits:
+            width = (shape.head_layers or (shape.memory_size,))[-1] or 64
+            heard = np.zeros((1, 1, team.n_agents * spec.message_bits))
+            features = Inputs(np.zeros((1, 1, team.n_agents, width)), heard)
+            dense = replace(shape, layers=(), memory_size=0, head_layers=(width,), own_parts=())
+            listener = Network.create(rng, dense, sharing, team, features, gains)
+            gains = np.repeat([LOGIT_GAIN, 1.0], [spec.message_bits, width])
+            shape = replace(shape, head_layers=shape.head_layers[:-1])
+        if spec.continuous:
+            log_std = np.full((sharing.n_sets, *spec.action_shape), INITIAL_LOG_STD, np.float32)
+        network = Network.create(rng, shape, sharing, team, inputs, gains)
         return replace(blank, weights=Weights(network, listener, log_std))
+
+    def adopting(self, source: Policy) -> Self:
+        """This policy with another's weights and input scaling."""
+        mine, theirs = ((p.weights, p.scaling, p.image_scaling) for p in (self, source))
+        arrays, structure = jax.tree.leaves(theirs), jax.tree.structure(mine)
+        same_shapes = [x.shape for x in arrays] == [x.shape for x in jax.tree.leaves(mine)]
+        if (
+            not same_shapes
+            or self.spec.architecture != source.spec.architecture
+            or self.spec.sharing != source.spec.sharing
+        ):
+            names = [field.name for field in fields(self.spec)]
+            differ = [n for n in names if getattr(self.spec, n) != getattr(source.spec, n)]
+            raise RunError(
+                "the stored policy does not fit this run's networks; they differ in "
+                + ", ".join(differ).replace("team", "the task's spaces")
+            )
+        weights, scaling, image_scaling = jax.tree.unflatten(structure, arrays)
+        return replace(self, weights=weights, scaling=scaling, image_scaling=image_scaling)
 
     def for_agent(self, index: int) -> Self:
         """One agent's policy, which holds nothing of its teammates'."""
@@ -122,50 +132,50 @@ class Policy(eqx.Module):
     def _rows(self, table: np.ndarray) -> Array:
         return table if self.seats is None else jnp.asarray(table)[self.seats]
 
-    def with_own_fingerprint(self, view: TimeStep) -> TimeStep:
+    def with_own_fingerprint(self, timestep: TimeStep) -> TimeStep:
         if not self.spec.fingerprint:
-            return view
+            return timestep
         now = jnp.stack([self.epsilon, self.progress])
-        return view._replace(fingerprint=jnp.broadcast_to(now, (*view.ended.shape, 2)))
+        return timestep._replace(fingerprint=jnp.broadcast_to(now, (*timestep.ended.shape, 2)))
 
-    def observed(self, view: TimeStep) -> Array:
+    def observed(self, timestep: TimeStep) -> Array:
         """The observation vectors as networks take them."""
-        vector = view.observation.vector.astype(jnp.float32)
+        vector = timestep.observation.vector.astype(jnp.float32)
         return vector if self.scaling is None else self.scaling(vector)
 
     def identities(self) -> Array | None:
         eye = np.eye(self.spec.team.n_agents, dtype=np.float32)
         return self._rows(eye) if self.spec.agent_id else None
 
-    def signal(self, view: TimeStep) -> Array | None:
+    def signal(self, timestep: TimeStep) -> Array | None:
         size = self.spec.signal_size
-        return jax.nn.one_hot(view.signal, size, dtype=jnp.float32) if size else None
+        return jax.nn.one_hot(timestep.signal, size, dtype=jnp.float32) if size else None
 
-    def inputs(self, view: TimeStep) -> Inputs:
-        """What each agent adds to its history in each slot of a [time, env] view."""
-        last_actions = view.last_actions
+    def inputs(self, timestep: TimeStep) -> Inputs:
+        """What each agent adds to its history in each slot of a [time, env] time step."""
+        last_actions = timestep.last_actions
         if last_actions is not None and self.spec.continuous:
             last_actions = jnp.clip(last_actions, -1, 1)
         elif last_actions is not None:
             width = self.spec.team.action_slots.shape[-1]
             last_actions = jax.nn.one_hot(last_actions, width, dtype=jnp.float32)
             last_actions = jax.lax.collapse(last_actions, 3)
-        public = (self.signal(view), view.last_messages, view.fingerprint)
+        public = (self.signal(timestep), timestep.last_messages, timestep.fingerprint)
         for_all = [part[:, :, None].astype(jnp.float32) for part in public if part is not None]
-        own = join(self.observed(view), self.identities(), last_actions, *for_all)
-        image, slots = view.observation.image, own.shape[:3]
+        own = join(self.observed(timestep), self.identities(), last_actions, *for_all)
+        image, slots = timestep.observation.image, own.shape[:3]
         image_scaling = jax.tree.map(
             lambda leaf: jnp.broadcast_to(leaf, (*slots, leaf.shape[-1])),
             self.image_scaling,
         )
-        return Inputs(own, image=image, image_scaling=image_scaling)
+        return Inputs(own, None, image, image_scaling, observed=self.spec.team.vector_size)
 
-    def legal(self, view: TimeStep) -> Array | None:
+    def legal(self, timestep: TimeStep) -> Array | None:
         """[action, time, env, agent, ...] booleans, or None if all is allowed.
 
         A dead agent's only action is 0, so its log-probability is 0.
         """
-        slots, (_, mask, alive, *_) = self.spec.team.action_slots, view.observation
+        slots, (_, mask, alive, *_) = self.spec.team.action_slots, timestep.observation
         if self.spec.continuous:
             return None
         if mask is None or not self.spec.masks:
@@ -205,6 +215,17 @@ class Policy(eqx.Module):
             return choices.explore(self.epsilon, legal)
         return Factored(choices) if policy_spec.action_shape else choices
 
+    def outputs(self, rollout: Trajectory) -> Array:
+        """The network's [time + 1, env, agent, output] in every slot: logits, means or values."""
+        timesteps = rollout.timesteps
+        return self.weights.network(self.inputs(timesteps), rollout.memory, timesteps.ended)[0]
+
+    def distribution(self, rollout: Trajectory) -> Distribution:
+        """What these weights would choose from in each slot of the rollout that was played."""
+        played = rollout._replace(timesteps=jax.tree.map(lambda x: x[:-1], rollout.timesteps))
+        legal = self.legal(played.timesteps)
+        return self.action_distribution(self.outputs(played), rollout.messages, legal)
+
     def for_play(self, greedy: bool) -> Self:
         """The policy without its exploration. Sampling Q policies keep their last epsilon."""
         kind = self.spec.kind
@@ -215,22 +236,22 @@ class Policy(eqx.Module):
 
     def choose(
         self,
-        view: TimeStep,
+        timestep: TimeStep,
         memory: Array,
         noise: Array,
         message_noise: Array,
         greedy: bool = False,
     ) -> Choice:
         """The whole team's choice in one slot of a batch of environments."""
-        view = jax.tree.map(lambda leaf: leaf[None], view)
-        outputs, memories = self.weights.network(self.inputs(view), memory, view.ended)
-        alive, messages, log_probs = view.observation.alive, None, 0.0
+        timestep = jax.tree.map(lambda leaf: leaf[None], timestep)
+        outputs, memories = self.weights.network(self.inputs(timestep), memory, timestep.ended)
+        alive, messages, log_probs = timestep.observation.alive, None, 0.0
         if self.spec.message_bits:
             speech = self.message_distribution(outputs)
             messages = speech.mode() if greedy else speech.sample(message_noise[None])
             messages = messages if alive is None else messages * alive[..., None]
             log_probs = speech.log_prob(messages)
-        distribution = self.action_distribution(outputs, messages, self.legal(view))
+        distribution = self.action_distribution(outputs, messages, self.legal(timestep))
         actions = distribution.mode() if greedy else distribution.sample(noise[None])
         if alive is not None and self.spec.continuous:
             actions = actions * alive[..., None]

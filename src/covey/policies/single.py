@@ -41,7 +41,7 @@ def _think(policy: Policy, situation: Situation) -> tuple[TimeStep, Array, Array
 
     own = lift(situation, 3)
     never = jnp.zeros((1, 1), bool)
-    view = TimeStep(
+    timestep = TimeStep(
         Observation(own.vector, own.action_mask, image=own.image),
         ended=never,
         terminal=never,
@@ -49,9 +49,9 @@ def _think(policy: Policy, situation: Situation) -> tuple[TimeStep, Array, Array
         last_messages=lift(situation.last_messages, 2),
         signal=lift(situation.signal, 2),
     )
-    view = policy.with_own_fingerprint(view)
-    outputs, memory = policy.weights.network(policy.inputs(view), own.memory[0], never)
-    return view, outputs, memory[0, 0, 0]
+    timestep = policy.with_own_fingerprint(timestep)
+    outputs, memory = policy.weights.network(policy.inputs(timestep), own.memory[0], never)
+    return timestep, outputs, memory[0, 0, 0]
 
 
 def _parameters(distribution: Distribution) -> Array:
@@ -73,9 +73,9 @@ def act(
     policy: Policy, greedy: bool, situation: Situation, messages: Array | None, noise: Array
 ) -> Decision:
     """`messages` is [agent, bit]. `noise` has the action's shape: uniform, or normal for Box."""
-    view, outputs, memory = _think(policy, situation)
+    timestep, outputs, memory = _think(policy, situation)
     heard = None if messages is None else messages[None, None]
-    distribution = policy.action_distribution(outputs, heard, policy.legal(view))
+    distribution = policy.action_distribution(outputs, heard, policy.legal(timestep))
     action = distribution.mode() if greedy else distribution.sample(noise)
     bounded = policy.to_environment(action)
     return Decision(action[0, 0, 0], bounded[0, 0, 0], memory, _parameters(distribution))

@@ -1,8 +1,8 @@
 """What a policy is, apart from its numbers. It is stored with the policy and fixes its shapes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 
@@ -11,24 +11,16 @@ from covey.core.encoding import action_shape
 from covey.core.spaces import Box
 from covey.core.spec import TeamSpec
 from covey.core.trajectories import Observation, TimeStep
-from covey.networks.network import Architecture
+from covey.networks.architecture import Architecture
 from covey.networks.sharing import Sharing
 
-
-def architecture(settings: Settings, last_layers: tuple[int, ...]) -> Architecture:
-    return Architecture(
-        before=settings.representation_hidden_size,
-        memory_size=settings.recurrent_hidden_size if settings.use_rnn else 0,
-        after=last_layers,
-        activation=settings.activation,
-        layer_norm=settings.use_layer_norm,
-    )
+Exploration = Literal["softmax", "bounded_softmax", "epsilon_greedy"]
 
 
 @dataclass(frozen=True)
 class PolicySpec:
     team: TeamSpec
-    kind: Literal["softmax", "bounded_softmax", "epsilon_greedy"]
+    kind: Exploration
     architecture: Architecture
     sharing: Sharing
     agent_id: bool
@@ -40,21 +32,18 @@ class PolicySpec:
     message_bits: int
 
     @classmethod
-    def of(cls, settings: Settings, spec: TeamSpec, square_patches: bool = True) -> Self:
-        algorithm = settings.algorithm
-        softmax: Any = "bounded_softmax" if algorithm.q_critic else "softmax"
-        layers = settings.actor_hidden_size if algorithm.actor_critic else settings.q_hidden_size
-        sharing = Sharing.of(spec, settings.use_parameter_sharing)
+    def of(cls, settings: Settings, team: TeamSpec, kind: Exploration) -> Self:
+        sharing = Sharing.of(team, settings.use_parameter_sharing)
         return cls(
-            team=spec,
-            kind=softmax if algorithm.actor_critic else "epsilon_greedy",
-            architecture=replace(architecture(settings, layers), square_patches=square_patches),
+            team=team,
+            kind=kind,
+            architecture=Architecture.of(settings),
             sharing=sharing,
-            agent_id=settings.use_agent_id and sharing.n_sets < spec.n_agents,
+            agent_id=settings.use_agent_id and sharing.n_sets < team.n_agents,
             last_action=settings.use_last_action,
             scaled_inputs=settings.use_obsnorm,
             masks=settings.use_actions_mask,
-            fingerprint=settings.fingerprint,
+            fingerprint=False,
             signal_size=settings.signal_size if settings.coordination == "signal" else 0,
             message_bits=settings.message_bits if settings.coordination == "message" else 0,
         )
@@ -105,7 +94,7 @@ class PolicySpec:
             image=spec.image_shape and np.zeros((*rows, *spec.image_shape), spec.image_dtype),
         )
 
-    def blank_view(self, observation: Observation) -> TimeStep:
+    def blank_timestep(self, observation: Observation) -> TimeStep:
         """A slot that ends an episode, so that the next one starts afresh."""
         leading, agents = observation.vector.shape[:-2], self.team.n_agents
         heard = np.zeros((*leading, agents * self.message_bits), np.int32)

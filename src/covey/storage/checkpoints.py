@@ -11,16 +11,19 @@ from covey.storage import migrations
 from covey.storage.files import load_arrays, save_arrays, stored_version, writing
 from covey.storage.folder import RunFolder
 from covey.storage.metrics import Row
-from covey.storage.trees import fill, layout, named_arrays
+from covey.storage.names import fill, layout, named_arrays
+from covey.storage.run_state import RunState
 
-ENVIRONMENT, ENDED = "per_env.cursor.env.", "per_env.cursor.view.ended"
-REPLAY = tuple(f"per_env.learner.{part}." for part in ("views", "moves", "starts"))
+ENVIRONMENT, ENDED = "per_env.cursor.env.", "per_env.cursor.timestep.ended"
+REPLAY = tuple(f"per_env.algorithm.{part}." for part in ("timesteps", "moves", "starts"))
 
 
 class Checkpoint(NamedTuple):
-    state: Any
+    state: RunState
     rows: list[Row]
     seconds: float
+    metric_names: tuple[str, ...]
+    """Those of the state's running sums."""
 
 
 def save_checkpoint(folder: RunFolder, steps: int, checkpoint: Checkpoint, keep: int) -> None:
@@ -29,7 +32,8 @@ def save_checkpoint(folder: RunFolder, steps: int, checkpoint: Checkpoint, keep:
     with writing(path):
         path.parent.mkdir(exist_ok=True)
     arrays = named_arrays(checkpoint.state) | {"rows": rows}
-    save_arrays(path, "checkpoint", arrays, {"seconds": checkpoint.seconds})
+    header = {"seconds": checkpoint.seconds, "metrics": checkpoint.metric_names}
+    save_arrays(path, "checkpoint", arrays, header)
     with writing(path):
         for old in [each for each in folder.checkpoints() if each <= path][keep:]:
             old.unlink(missing_ok=True)
@@ -63,12 +67,13 @@ def load_checkpoint(folder: RunFolder, template: Any) -> tuple[Checkpoint | None
             continue
         rows = json.loads(arrays.pop("rows").tobytes())
         if stored_version(path) == 1:
-            spec = template.common.learned.policy.spec.team
-            migrations.checkpoint_from_1(arrays, spec, named_arrays(template))
+            spec = template.common.train.policy.spec.team
+            migrations.checkpoint_from_1(arrays, header, spec, named_arrays(template))
         notes = [f"{problem}; using an older checkpoint" for problem in problems]
         if _restart_if_changed(arrays, template):
             notes.append("the task keeps its state differently now, so its episodes restart")
-        return Checkpoint(fill(template, arrays, path, REPLAY), rows, header["seconds"]), notes
+        state = fill(template, arrays, path, REPLAY)
+        return Checkpoint(state, rows, header["seconds"], tuple(header["metrics"])), notes
     if problems:
         raise RunError(problems[0])
     return None, []

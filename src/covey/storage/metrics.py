@@ -17,6 +17,13 @@ from covey.storage.files import write_text, writing
 from covey.storage.folder import EVENTS, METRICS, TIMING, RunFolder
 
 Row = dict[str, float]
+METRIC_NAME = r"\w[\w ./-]*"
+"""A spreadsheet would run a column name that starts with = + - or @."""
+RESERVED_NAMES = (
+    *("format_version", "step", "seconds", "steps_per_second", "episodes", "updates"),
+    *("return", "episode_length", "win_rate", "eval_return", "eval_win_rate", "return_so_far"),
+    *("learning_rate", "epsilon", "intrinsic_reward", "intrinsic_loss"),
+)
 # Clock readings have a file of their own, so that equal runs have equal metrics files.
 CLOCK_COLUMNS = ("seconds", "steps_per_second")
 

@@ -1,5 +1,6 @@
 """Convert what earlier releases stored to the present format. Nothing else knows the old ones."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
@@ -13,6 +14,26 @@ if TYPE_CHECKING:  # reading a run's settings imports no JAX
     from covey.policies.spec import PolicySpec
 
 Arrays = dict[str, np.ndarray]
+NETWORK_NAMES_OF_1 = {
+    "layers.before.": "layers.",
+    "layers.gates.": "memory.gates.",
+    "layers.memory_weights.": "memory.weights.",
+    "layers.after.": "head.",
+}
+METRICS_OF_1 = (
+    *("actor_loss", "critic_loss", "entropy", "explained_variance", "approx_kl", "clip_fraction"),
+    *("actor_grad_norm", "critic_grad_norm", "td_loss", "q_value", "grad_norm", "mixer_grad_norm"),
+    *("sample_age", "weight_mean", "weight_clipped", "weight_ess"),
+)
+
+
+def _rename(arrays: Arrays, names: Mapping[str, str], prefix: str | None = None) -> None:
+    """Replace parts of names: anywhere, or else only just after `prefix`."""
+    before = r"(?<!\w)" if prefix is None else f"(?<=^{re.escape(prefix)})"
+    pattern = re.compile(f"{before}({'|'.join(map(re.escape, names))})")
+    renamed = {pattern.sub(lambda old: names[old[0]], name): x for name, x in arrays.items()}
+    arrays.clear()
+    arrays |= renamed
 
 
 def settings_from_1(values: dict[str, Any]) -> dict[str, Any]:
@@ -80,6 +101,7 @@ def _image_scale_of_1(spec: TeamSpec) -> np.ndarray:
 
 
 def policy_from_1(arrays: Arrays, spec: TeamSpec, prefix: str = "") -> None:
+    _rename(arrays, NETWORK_NAMES_OF_1)
     _scaling_from_1(arrays, f"{prefix}scaling")
     if spec.image_shape:
         scale = _image_scale_of_1(spec)
@@ -88,10 +110,18 @@ def policy_from_1(arrays: Arrays, spec: TeamSpec, prefix: str = "") -> None:
         arrays[f"{prefix}image_scaling.limit"] = np.full_like(scale, np.finfo(np.float32).max)
 
 
-def learned_from_1(
+def train_state_from_1(
     arrays: Arrays, spec: TeamSpec, fresh: Mapping[str, Any], prefix: str = ""
 ) -> None:
     """`fresh` names the arrays of a new run, from which those that format 1 lacked are taken."""
+    critic = any(name.startswith(f"{prefix}algorithm.critic.") for name in fresh)
+    names = {
+        "coach": "algorithm.critic" if critic else "algorithm.mixing",
+        "statistics": "algorithm.return_moments" if critic else "algorithm.mean_weight",
+        "target": "algorithm.target",
+        "optimiser": "algorithm.optimisers",
+    }
+    _rename(arrays, names, prefix)
     policy_from_1(arrays, spec, f"{prefix}policy.")
     _scaling_from_1(arrays, f"{prefix}state_scaling")
     arrays |= {
@@ -99,11 +129,19 @@ def learned_from_1(
     }
 
 
-def checkpoint_from_1(arrays: Arrays, spec: TeamSpec, fresh: Mapping[str, Any]) -> None:
-    learned_from_1(arrays, spec, fresh, "common.learned.")
+def checkpoint_from_1(
+    arrays: Arrays, header: dict[str, Any], spec: TeamSpec, fresh: Mapping[str, Any]
+) -> None:
+    _rename(arrays, {"learned.": "train."}, "common.")
+    names = {"learner.views.": "algorithm.timesteps.", "learner.": "algorithm."}
+    _rename(arrays, names | {"cursor.view.": "cursor.timestep."}, "per_env.")
+    train_state_from_1(arrays, spec, fresh, "common.train.")
+    spare = fresh["common.metrics"].shape[1] - len(METRICS_OF_1)
+    arrays["common.metrics"] = np.pad(arrays["common.metrics"], ((0, 0), (0, spare)))
+    header["metrics"] = METRICS_OF_1
     arrays["common.fits_scaling"] = np.zeros(2, bool)  # the weights depend on the stored scaling
     for name, array in fresh.items():
-        if name.startswith("per_env.observed.") or name == "per_env.learner.skipped":
+        if name.startswith("per_env.observed.") or name == "per_env.algorithm.skipped":
             arrays[name] = np.asarray(array)
         elif name.endswith(".image") and spec.image_dtype != "uint8" and name in arrays:
             # Beside other images, uint8 ones were stored already divided.

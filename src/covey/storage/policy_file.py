@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pydantic
 
-from covey.config.settings import ENV_TIMEOUT
+from covey.config.plugins import require_plugins
+from covey.config.task_names import ENV_TIMEOUT
 from covey.policies.policy import Policy
 from covey.policies.spec import PolicySpec
 from covey.storage import migrations
 from covey.storage.files import load_arrays, save_arrays, stored_version
 from covey.storage.folder import policy_path
-from covey.storage.trees import fill, named_arrays
+from covey.storage.names import fill, from_header, named_arrays, to_header
 
 
 @dataclass(frozen=True)
@@ -29,18 +30,21 @@ class Origin:
 
 
 def save_policy(path: Path, policy: Policy, origin: Origin) -> None:
-    header = {"design": asdict(policy.spec), "origin": asdict(origin)}
-    header["design"]["spec"] = header["design"].pop("team")
+    header = {"design": to_header(policy.spec), "origin": asdict(origin)}
     save_arrays(path, "policy", named_arrays(policy), header)
 
 
-def read_policy(source: str | PathLike[str], best: bool = False) -> tuple[Policy, Origin]:
+def read_policy(
+    source: str | PathLike[str], best: bool = False, trust: bool = False
+) -> tuple[Policy, Origin]:
+    """`trust` allows the classes of someone else's network to be imported."""
     path = policy_path(source, best)
     arrays, header = load_arrays(path, "policy")
-    stored = header["design"] | {"team": header["design"]["spec"]}
-    policy_spec = pydantic.TypeAdapter(PolicySpec).validate_python(stored)
+    spec = pydantic.TypeAdapter(PolicySpec).validate_python(from_header(header["design"]))
+    for part in spec.architecture.own_parts:
+        require_plugins(path, {part.role: part.name}, trust)
     if stored_version(path) == 1:
-        policy_spec = migrations.policy_spec_from_1(policy_spec)
-        migrations.policy_from_1(arrays, policy_spec.team)
-    template = Policy.create(policy_spec, np.random.default_rng(0))
+        spec = migrations.policy_spec_from_1(spec)
+        migrations.policy_from_1(arrays, spec.team)
+    template = Policy.create(spec, np.random.default_rng(0))
     return fill(template, arrays, path), Origin(**header["origin"])

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey.algorithms.resolve import merge
 from covey.config.files import dump_yaml
+from covey.config.layers import merge
 from covey.config.settings import Settings
 from covey.core.errors import SettingsError, missing_extra
 from covey.storage.files import write_text, writing

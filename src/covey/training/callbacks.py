@@ -8,9 +8,7 @@ from pathlib import Path
 
 from covey.core.errors import SettingsError
 from covey.policies.team import TrainedTeam
-from covey.storage.metrics import Row
-
-RESERVED_NAMES = ("format_version", "return", "eval_return", "eval_win_rate", "return_so_far")
+from covey.storage.metrics import METRIC_NAME, RESERVED_NAMES, Row
 
 
 @dataclass
@@ -28,8 +26,7 @@ class Progress:
 
     def log(self, name: str, value: float) -> None:
         """Add a metric of your own to the row."""
-        # A spreadsheet would run a column name that starts with = + - or @.
-        if not re.fullmatch(r"\w[\w ./-]*", name):
+        if not re.fullmatch(METRIC_NAME, name):
             raise SettingsError(
                 f"the metric name {name!r} must start with a letter or digit, and hold only "
                 "those, spaces and _ . / -"

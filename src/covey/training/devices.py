@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 
-from covey.algorithms import replay
 from covey.config.settings import Settings
 from covey.core.cores import under_quota, usable_cores
 from covey.training.compile_cache import open_cache
@@ -44,12 +43,7 @@ def start_jax() -> None:
 def choose_devices(settings: Settings, work_per_slot: int) -> tuple[Any, ...]:
     """The devices for a run whose networks take `work_per_slot` multiply-adds for one team."""
     available = jax.local_devices()
-    if settings.uses_replay:
-        blocks = replay.blocks(settings)
-        slots = settings.batch_size * ((settings.sequence_length or 1) + 1)
-    else:
-        blocks, spare = divmod(settings.parallels, settings.n_minibatch)
-        slots, blocks = blocks * settings.horizon_size, 1 if spare else blocks
+    slots, blocks = settings.batch
     least = LEAST_WORK.get(available[0].platform, LEAST_WORK["other"])
     most = min(settings.devices or max(int(slots * work_per_slot / least), 1), len(available))
     return tuple(available[: max(n for n in range(1, most + 1) if blocks % n == 0)])

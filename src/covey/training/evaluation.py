@@ -20,7 +20,8 @@ from covey.envs.vector.batch import select, slot_keys
 from covey.policies.policy import Policy
 from covey.policies.spec import PolicySpec
 from covey.policies.team import Team
-from covey.training.rollout import Collector, Cursor, PoolSteps
+from covey.storage.run_state import Cursor
+from covey.training.rollout import Collector, PoolSteps
 from covey.training.scores import CUT, LENGTH, Evaluation, episode_seeds, score, usual_steps
 
 COMPILED_BATCH, PYTHON_BATCH = 256, 16
@@ -44,8 +45,8 @@ def _player(collector: Collector, env: Env | None) -> tuple[Collector, Callable]
     def play(policy: Policy, cursor: Cursor, seeds: Array, slots_played: Array) -> tuple:
         assert env is not None
         starts = slots_played == 0
-        view = cursor.view._replace(ended=jnp.logical_or(cursor.view.ended, starts))
-        cursor = cursor._replace(view=view, key=select(starts, seeds, cursor.key))
+        timestep = cursor.timestep._replace(ended=jnp.logical_or(cursor.timestep.ended, starts))
+        cursor = cursor._replace(timestep=timestep, key=select(starts, seeds, cursor.key))
         keys = slot_keys(seeds[:, 0], slots_played, collector.horizon)
         cursor, rollout = collector.collect(env, policy, cursor, keys)
         return cursor, rollout.episodes, rollout.finished
@@ -136,7 +137,7 @@ class Evaluator:
         steps = PoolSteps(pool, seeds=seeds[:, 0])
         start = self.collector.start([0], None, steps.first)._replace(key=seeds)
         for cursor, _ in self.collector.play_slots(steps, policy, start):
-            yield np.asarray(cursor.episode), np.asarray(cursor.view.ended)
+            yield np.asarray(cursor.episode), np.asarray(cursor.timestep.ended)
 
     def close(self) -> None:
         while self._pools:

@@ -13,18 +13,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from covey.storage.run_state import RunState
 from covey.training import memory
-from covey.training.program import Program, State
+from covey.training.step import TrainStep
 from covey.training.trainer import Trainer
 
 COPIES = 4  # of each seed's state: before and after the call, apart and stacked
 
 
 @lru_cache(maxsize=4)
-def _vectorised(program: Program) -> Any:
-    def train(*each: tuple) -> list[State]:
+def _vectorised(step: TrainStep) -> Any:
+    def train(*each: tuple) -> list[RunState]:
         stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *each)
-        states = jax.vmap(program.train)(*stacked)
+        states = jax.vmap(step.train)(*stacked)
         return [jax.tree.map(lambda leaf, at=at: leaf[at], states) for at in range(len(each))]
 
     return jax.jit(train)
@@ -37,15 +38,15 @@ class Lockstep:
         self._size = self._present = size
         self._calls: list[tuple[tuple, Future]] = []
         self._lock = threading.Lock()
-        self._program: Program | None = None
+        self._step: TrainStep | None = None
 
     def join(self, trainer: Trainer) -> None:
         """From now on, the trainer's chunks wait for the other seeds'."""
         needed = COPIES * self._size * memory.size_in_bytes(trainer.state)
         with self._lock:
-            self._program = self._program or trainer.program
+            self._step = self._step or trainer.step
         # One that cannot take part still trains, on its own.
-        if trainer.program == self._program and needed < memory.available_bytes(trainer.devices):
+        if trainer.step == self._step and needed < memory.available_bytes(trainer.devices):
             trainer.execute = self._call
 
     def leave(self) -> None:
@@ -53,8 +54,8 @@ class Lockstep:
             self._present -= 1
             self._run_if_all_wait()
 
-    def _call(self, *arguments: Any) -> State:
-        result: Future[State] = Future()
+    def _call(self, *arguments: Any) -> RunState:
+        result: Future[RunState] = Future()
         with self._lock:
             self._calls.append((arguments, result))
             self._run_if_all_wait()
@@ -67,7 +68,7 @@ class Lockstep:
         # The places of seeds that have left get no steps to play, so the compiled size stays.
         idle = (*each[0][:2], np.int32(0), np.int32(0))
         try:
-            states = _vectorised(self._program)(*each, *[idle] * (self._size - len(each)))
+            states = _vectorised(self._step)(*each, *[idle] * (self._size - len(each)))
         except Exception as error:
             for result in results:
                 result.set_exception(error)

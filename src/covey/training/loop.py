@@ -17,7 +17,6 @@ from covey.core.errors import RunError, SettingsError
 from covey.core.formats import NewerFormatError
 from covey.envs.preprocessing import as_trained, describe_images
 from covey.envs.registry import Task, task_notices
-from covey.maths.schedules import learning_rate_factor
 from covey.policies.policy import Policy
 from covey.policies.spec import PolicySpec
 from covey.policies.team import TrainedTeam
@@ -58,7 +57,7 @@ def _spec_so_far(folder: RunFolder | Path | None) -> PolicySpec | None:
     return None
 
 
-class Run:
+class TrainingLoop:
     """A run in progress. Chunk lengths follow the clock, but nothing that is learned does."""
 
     def __init__(
@@ -67,11 +66,12 @@ class Run:
         task: Task,
         folder: RunFolder | Path | None,
         callbacks: Sequence[Callback] = (),
+        silent: bool = False,
     ) -> None:
         """Go on with a locked `RunFolder`, or start a run in a new folder at the given path."""
         self._began = time.monotonic()
         self.settings, self.callbacks = settings, callbacks
-        self.display = Display(settings.verbose)
+        self.display = Display(settings.verbose, silent)
         resumes = isinstance(folder, RunFolder) and folder.checkpoints()
         start_from = (
             None if resumes or not settings.init_from else read_policy(settings.init_from)[0]
@@ -95,8 +95,7 @@ class Run:
         self.display.say(f"{settings.algo} on {settings.task}, using {describe(trainer.devices)}")
         for line in describe_images(trainer.policy_spec.team):
             self.display.say(line)
-        reads_state = settings.algorithm.central and settings.algorithm.part != "sum"
-        for notice in task_notices(task, settings.task, reads_state):
+        for notice in task_notices(task, settings.task, trainer.algorithm.reads_state):
             self.display.say(f"Note: {notice}", always=True)
 
     def _build(self, start_from: Policy | None, so_far: PolicySpec | None) -> None:
@@ -158,7 +157,7 @@ class Run:
                 )
             self._best = -math.inf  # the run starts again, so any stored best is not its own
             return []
-        self.trainer.restore(checkpoint.state)
+        self.trainer.restore(checkpoint.state, checkpoint.metric_names)
         self._began -= checkpoint.seconds
         wanted = self.settings.running_steps
         if wanted < self.steps and wanted != folder.stored_settings().get("running_steps"):
@@ -324,7 +323,7 @@ class Run:
             self._score_to_beat()
         row: Row = {"step": steps, **self.trainer.take_metrics()}
         row |= unfinished_episodes(self.trainer, self.log.rows, row)
-        row["learning_rate"] = settings.learning_rate * learning_rate_factor(settings, steps)
+        row["learning_rate"] = settings.learning_rate * settings.learning_rate_factor(steps)
         row["seconds"] = seconds
         row["steps_per_second"] = (steps - self._last_row[0]) / (seconds - self._last_row[1])
         self._last_row = (steps, seconds)
@@ -352,7 +351,7 @@ class Run:
 
     def _require_finite(self) -> None:
         """The last update can spoil the weights before any loss shows it."""
-        learned = jax.tree.leaves(self.trainer.state.common.learned)
+        learned = jax.tree.leaves(self.trainer.state.common.train)
         if not all(np.isfinite(np.asarray(leaf)).all() for leaf in learned):
             raise RunError(
                 f"the networks or their optimiser became NaN or infinite by step {self.steps:,}; "
@@ -367,7 +366,7 @@ class Run:
     def save(self) -> None:
         began = self.seconds
         self.save_policy(self.folder.path / files.LAST_POLICY)
-        checkpoint = Checkpoint(self.trainer.state, self.log.rows, began)
+        checkpoint = Checkpoint(self.trainer.state, self.log.rows, began, self.trainer.metric_names)
         save_checkpoint(self.folder, self.steps, checkpoint, self.settings.keep_checkpoints)
         wait = self.settings.checkpoint_seconds
         cheap_enough = (self.seconds - began) / LARGEST_CHECKPOINT_SHARE

@@ -13,9 +13,8 @@ import psutil
 from covey.config.settings import Settings
 from covey.core.cores import control_groups
 from covey.core.errors import SettingsError
-from covey.core.spec import TeamSpec
-from covey.networks.network import Architecture
-from covey.policies.spec import PolicySpec, architecture
+from covey.networks.architecture import Architecture
+from covey.policies.spec import PolicySpec
 
 CONTAINER_LIMITS = ("memory.max", "memory.limit_in_bytes")
 SIZES = (
@@ -52,29 +51,26 @@ def require_memory(settings: Settings, devices: Sequence[Any], needed: int) -> N
 def _network_size(shape: Architecture, inputs: int) -> tuple[int, int]:
     """The fewest parameters it can have, and the fewest values it keeps for each sample."""
     memory = (shape.memory_size,) if shape.memory_size else ()
-    widths = (inputs, *shape.before, *memory, *shape.after)
+    widths = (inputs, *shape.layers, *memory, *shape.head_layers)
     return sum(a * b for a, b in pairwise(widths)) + 3 * shape.memory_size**2, sum(widths[1:])
 
 
-def least_bytes(settings: Settings, spec: TeamSpec) -> int:
+def least_bytes(settings: Settings, policy: PolicySpec) -> int:
     """A lower bound from the settings alone, so that an absurd job is refused before it is built.
 
     The trainer checks again with the compiled program's own figures.
     """
-    policy_spec = PolicySpec.of(settings, spec)
-    parameters, values = _network_size(policy_spec.architecture, spec.vector_size)
-    if settings.algorithm.actor_critic and isinstance(settings.algorithm.part, str):
-        critic = replace(architecture(settings, settings.critic_hidden_size), memory_size=0)
-        parameters += _network_size(critic, spec.vector_size)[0]
-    parameters *= policy_spec.sharing.n_sets
+    spec, given = policy.team, dict(settings)
+    parameters, values = _network_size(policy.architecture, spec.vector_size)
+    if "critic_hidden_size" in given:
+        critic = policy.architecture.for_critic(given["critic_hidden_size"])
+        parameters += _network_size(replace(critic, memory_size=0), spec.vector_size)[0]
+    parameters *= policy.sharing.n_sets
     image = math.prod(spec.image_shape or (0,))
     slot = spec.n_agents * (spec.vector_size + image + 8)  # at least a byte for each number
     rollout = settings.parallels * settings.horizon_size
-    if settings.uses_replay:
-        kept = min(settings.buffer_size or 0, settings.running_steps)
-        batch = settings.batch_size * (settings.sequence_length or 1)
-    else:
-        kept, batch = 0, rollout // settings.n_minibatch
+    buffer = given["buffer_size"] if settings.applies("buffer_size") else None
+    kept, batch = min(buffer or 0, settings.running_steps), settings.batch[0]
     # Weights and the optimiser's moments, twice while saving, the gradients, and their flat copy.
     copies = 2 * (2 if settings.optimizer == "rmsprop" else 3) + 2
     floats = copies * parameters + batch * spec.n_agents * values

@@ -17,8 +17,9 @@ TICK_SECONDS, FIRST_LINE_SECONDS, SECONDS_BETWEEN_LINES = 0.25, 3.0, 30.0
 class Display:
     """A thread does the showing, so it goes on however long a step or an update takes."""
 
-    def __init__(self, verbose: bool) -> None:
-        self.verbose = verbose
+    def __init__(self, verbose: bool, silent: bool = False) -> None:
+        """`silent` leaves out even what is said `always`."""
+        self.verbose, self._silent = verbose and not silent, silent
         self._bar: Progress | None = None
         self._thread: threading.Thread | None = None
         self._over = threading.Event()
@@ -28,7 +29,7 @@ class Display:
         self._speed = self._line_due = 0.0
 
     def say(self, text: str, *, always: bool = False) -> None:
-        if self.verbose or always:
+        if self.verbose or (always and not self._silent):
             print(text, file=sys.stderr, flush=True)
 
     def start(self, steps: int = 0, total: int = 0) -> None:

@@ -16,17 +16,7 @@ from covey.envs.vector.batch import advance, as_keys, select
 from covey.maths.noise import as_uniform, words
 from covey.policies.policy import Choice, Policy
 from covey.policies.spec import PolicySpec
-
-
-class Cursor(NamedTuple):
-    """Where each environment stands. Every array's first axis is the environment."""
-
-    env: Any
-    view: TimeStep
-    memory: Array
-    episode: Array
-    """The episode so far: its return, its length, and each info key's latest value or NaN."""
-    key: Array
+from covey.storage.run_state import Cursor
 
 
 class Draws(NamedTuple):
@@ -37,7 +27,7 @@ class Draws(NamedTuple):
 
 
 class Slot(NamedTuple):
-    view: TimeStep
+    timestep: TimeStep
     actions: Array
     messages: Array | None
     log_probs: Array
@@ -53,7 +43,7 @@ class Rollout(NamedTuple):
     @property
     def finished(self) -> Array:
         """[time, env]: where that slot's step ended an episode."""
-        return self.trajectory.views.ended[1:]
+        return self.trajectory.timesteps.ended[1:]
 
 
 def zeros(shapes: Any) -> Any:
@@ -74,7 +64,7 @@ class Collector:
         size, policy_spec = len(observation.vector), self.policy_spec
         return Cursor(
             env=zeros(states),
-            view=policy_spec.blank_view(zeros(observation)),
+            timestep=policy_spec.blank_timestep(zeros(observation)),
             memory=np.zeros(
                 (size, policy_spec.team.n_agents, policy_spec.architecture.memory_size), "f4"
             ),
@@ -107,15 +97,15 @@ class Collector:
         return cursor._replace(key=words(cursor.key, 2).T), draws
 
     def choose(self, policy: Policy, cursor: Cursor, draws: Draws) -> Choice:
-        view = policy.with_own_fingerprint(cursor.view)
-        return policy.choose(view, cursor.memory, draws.noise, draws.message_noise, self.greedy)
+        timestep = policy.with_own_fingerprint(cursor.timestep)
+        return policy.choose(timestep, cursor.memory, draws.noise, draws.message_noise, self.greedy)
 
     def absorb(
         self, cursor: Cursor, choice: Choice, draws: Draws, seen: Observation, outcome: Outcome
     ) -> tuple[Cursor, Slot]:
         """Move on by one slot, given what the environments made of `choice`."""
-        old, size = cursor.view, len(cursor.key)
-        view = old._replace(
+        old, size = cursor.timestep, len(cursor.key)
+        timestep = old._replace(
             observation=seen,
             ended=outcome.terminated | outcome.truncated,
             terminal=outcome.terminated,
@@ -124,10 +114,10 @@ class Collector:
         if old.last_actions is not None:
             none, alive = self.policy_spec.no_actions(1, 1), old.observation.alive
             actions = choice.actions if alive is None else select(~alive, none, choice.actions)
-            view = view._replace(last_actions=select(old.ended, none, actions))
+            timestep = timestep._replace(last_actions=select(old.ended, none, actions))
         if old.last_messages is not None and choice.messages is not None:
             heard = choice.messages.reshape(size, -1)
-            view = view._replace(last_messages=select(old.ended, 0, heard))
+            timestep = timestep._replace(last_messages=select(old.ended, 0, heard))
         join = jnp.sum if self.team_reward == "sum" else jnp.mean
         rewards = outcome.rewards.astype(jnp.float32)
         team = join(rewards, axis=1, keepdims=True)
@@ -139,20 +129,22 @@ class Collector:
         episode = select(old.ended, np.where(adds_up, 0, np.nan).astype("f4"), episode)
         rewards = rewards if self.individual_rewards else team
         slot = Slot(old, choice.actions, choice.messages, choice.log_probs, rewards, episode)
-        return cursor._replace(view=view, memory=choice.memory, episode=episode), slot
+        return cursor._replace(timestep=timestep, memory=choice.memory, episode=episode), slot
 
     def finish(self, policy: Policy, memory: Array, slots: Slot, last: TimeStep) -> Rollout:
-        views = jax.tree.map(lambda all_, x: jnp.concatenate([all_, x[None]]), slots.view, last)
-        trajectory = Trajectory(policy.with_own_fingerprint(views), *slots[1:-1], memory)
+        timesteps = jax.tree.map(
+            lambda all_, x: jnp.concatenate([all_, x[None]]), slots.timestep, last
+        )
+        trajectory = Trajectory(policy.with_own_fingerprint(timesteps), *slots[1:-1], memory)
         return Rollout(trajectory, slots.episode)
 
     def slot_shapes(self, trajectory: Trajectory) -> Slot:
         """The shapes of the stacked slots from which `finish` makes such a trajectory."""
-        view = jax.tree.map(
-            lambda x: x.update(shape=(self.horizon, *x.shape[1:])), trajectory.views
+        timestep = jax.tree.map(
+            lambda x: x.update(shape=(self.horizon, *x.shape[1:])), trajectory.timesteps
         )
         shape = (*trajectory.rewards.shape[:2], 2 + len(self.info_keys))
-        return Slot(view, *trajectory[1:-1], jax.ShapeDtypeStruct(shape, np.float32))
+        return Slot(timestep, *trajectory[1:5], jax.ShapeDtypeStruct(shape, np.float32))
 
     def collect(
         self, env: Env, policy: Policy, cursor: Cursor, env_keys: Array | None = None
@@ -163,13 +155,13 @@ class Collector:
             choice = self.choose(policy, cursor, draws)
             keys = as_keys(draws.env_keys)
             actions = policy.to_environment(choice.actions)
-            states, seen, outcome = advance(env, cursor.env, cursor.view.ended, actions, keys)
+            states, seen, outcome = advance(env, cursor.env, cursor.timestep.ended, actions, keys)
             return self.absorb(cursor._replace(env=states), choice, draws, seen, outcome)
 
         start, draws = self.draw(cursor)
         draws = draws if env_keys is None else draws._replace(env_keys=env_keys)
         end, slots = jax.lax.scan(play, start, draws)
-        return end, self.finish(policy, cursor.memory, slots, end.view)
+        return end, self.finish(policy, cursor.memory, slots, end.timestep)
 
     def start_compiled(self, env: Env, seed: Sequence[int], size: int) -> Cursor:
         def first(keys: Array) -> tuple[Any, Observation]:

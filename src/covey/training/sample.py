@@ -6,13 +6,12 @@ the sample, and NumPy fits it ever more rarely.
 
 import itertools
 from dataclasses import replace
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.algorithms.base import Learned
+from covey.algorithms.state import TrainState
 from covey.config.settings import Settings
 from covey.core.trajectories import Array, Trajectory
 from covey.maths.noise import words
@@ -20,28 +19,19 @@ from covey.maths.scaling import Scaling
 from covey.maths.shards import Shards
 from covey.networks.sharing import Sharing
 from covey.policies.spec import PolicySpec
+from covey.storage.run_state import Sample
 
 FEWEST_ROWS, MOST_ROWS, MOST_NUMBERS = 256, 2048, 2**19
 ROWS_FROM_A_ROLLOUT = 64
 PIXELS = 16
 
 
-class Sample(NamedTuple):
-    """[env, lane, depth, ...] arrays. Each lane is a reservoir that is offered a slot a rollout."""
-
-    acted: Array
-    vector: Array
-    state: Array | None
-    pixels: Array | None
-    """[..., agent, pixel, channel]"""
-
-
-def empty_sample(settings: Settings, policy_spec: PolicySpec, learned: Learned) -> Sample | None:
+def empty_sample(settings: Settings, policy_spec: PolicySpec, train: TrainState) -> Sample | None:
     if not policy_spec.scaled_inputs:
         return None
     spec, envs = policy_spec.team, settings.parallels
     channels = spec.image_shape[2] if spec.image_shape else 0
-    state_size = 0 if learned.state_scaling is None else spec.state_size
+    state_size = 0 if train.state_scaling is None else spec.state_size
     width = spec.n_agents * (spec.vector_size + PIXELS * channels) + state_size
     rows = np.clip(MOST_NUMBERS // max(width, 1), FEWEST_ROWS, MOST_ROWS)
     lanes = min(-(-ROWS_FROM_A_ROLLOUT // envs), settings.horizon_size)
@@ -58,7 +48,7 @@ def add(
     sample: Sample, trajectory: Trajectory, key: Array, rollouts: Array, shards: Shards
 ) -> Sample:
     """Offer the sample some slots of the rollout that follows `rollouts` others."""
-    (envs, lanes, depth, _), seen = sample.acted.shape, trajectory.views.observation
+    (envs, lanes, depth, _), seen = sample.acted.shape, trajectory.timesteps.observation
     each = 2 + (0 if sample.pixels is None else 2 * PIXELS)
     bits = shards.own(words(key, shards.count * envs * lanes * each).reshape(-1, lanes, each))
     draws = (bits >> 1).astype(jnp.int32)
@@ -97,32 +87,30 @@ def _refit(scaling: Scaling, values: np.ndarray, acted: np.ndarray, sharing: Sha
     return Scaling(*map(np.asarray, scaling)).towards(Scaling(*fitted))
 
 
-def unfitted(learned: Learned) -> np.ndarray:
+def unfitted(train: TrainState) -> np.ndarray:
     """Whether the policy, and whether the state, has a scaling that has seen no data yet."""
 
     def is_blank(*scalings: Scaling | None) -> bool:
         return scalings[0] is not None and not any(each.limit.any() for each in scalings if each)
 
-    policy = learned.policy
-    return np.array(
-        [is_blank(policy.scaling, policy.image_scaling), is_blank(learned.state_scaling)]
-    )
+    policy = train.policy
+    return np.array([is_blank(policy.scaling, policy.image_scaling), is_blank(train.state_scaling)])
 
 
 def with_fitted_scaling(
-    learned: Learned, sample: Sample, of_policy: bool, of_state: bool
-) -> Learned:
+    train: TrainState, sample: Sample, of_policy: bool, of_state: bool
+) -> TrainState:
     def rows(array: Array) -> np.ndarray:
         by_depth = np.moveaxis(np.asarray(array), 2, 0)
         return by_depth.reshape(np.prod(array.shape[:3]), *array.shape[3:])[: 2 * MOST_ROWS]
 
     acted, vector, state, pixels = jax.tree.map(rows, sample)
-    policy, sharing = learned.policy, learned.policy.spec.sharing
+    policy, sharing = train.policy, train.policy.spec.sharing
     if of_policy and policy.scaling is not None:
         policy = replace(policy, scaling=_refit(policy.scaling, vector, acted, sharing))
     if of_policy and policy.image_scaling is not None:
         policy = replace(policy, image_scaling=_refit(policy.image_scaling, pixels, acted, sharing))
-    if of_state and learned.state_scaling is not None and acted.any():
-        old = Scaling(*map(np.asarray, learned.state_scaling))
-        learned = learned._replace(state_scaling=old.towards(Scaling.fit(state[acted.any(1)])))
-    return learned._replace(policy=policy)
+    if of_state and train.state_scaling is not None and acted.any():
+        old = Scaling(*map(np.asarray, train.state_scaling))
+        train = train._replace(state_scaling=old.towards(Scaling.fit(state[acted.any(1)])))
+    return train._replace(policy=policy)

@@ -11,31 +11,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from covey.algorithms.resolve import check_actions
+from covey.algorithms.registry import find_algorithm
 from covey.config.settings import Settings
 from covey.core.errors import RunError
 from covey.core.garbage import collector_paused
-from covey.core.trajectories import Trajectory
 from covey.envs.adapters.compiled import check_compiled
 from covey.envs.base import Env
 from covey.envs.preprocessing import as_configured, as_trained, read_as
 from covey.envs.registry import Task
 from covey.maths.shards import Shards
+from covey.networks.parts import blaming
 from covey.policies.policy import Policy
 from covey.policies.spec import PolicySpec
+from covey.storage.run_state import Common, Faults, PerEnv, RunState
 from covey.training import memory, sample
 from covey.training.devices import choose_devices, compile_for, start_jax
-from covey.training.program import (
-    METRICS,
-    Common,
-    Faults,
-    PerEnv,
-    Program,
-    State,
-    make_learner,
-    numbers_of,
-)
-from covey.training.rollout import Collector, Cursor, PoolSteps, zeros
+from covey.training.first_state import first_common, trajectory_shapes
+from covey.training.rollout import Collector, PoolSteps, zeros
+from covey.training.step import TrainStep, numbers_of
 
 # Separate random streams from one seed.
 NETWORKS, ENVIRONMENTS, POOL, EVALUATION, TEST = range(1, 6)
@@ -46,16 +39,16 @@ NEEDED_LATER = ("tensorboardX", "scipy.special", "matplotlib", "matplotlib.figur
 
 
 @lru_cache(maxsize=8)
-def _executable(program: Program, structure: Any, shapes: tuple) -> Any:
+def _executable(step: TrainStep, structure: Any, shapes: tuple) -> tuple[Any, tuple[str, ...]]:
     with collector_paused():
-        lowered = program.function.lower(*structure.unflatten(shapes))
+        lowered = step.function.lower(*structure.unflatten(shapes))
         # Compiling lets go of Python, and for much of its time of a core.
         with ThreadPoolExecutor(1) as thread:
-            compiling = thread.submit(compile_for, program.devices, lowered)
+            compiling = thread.submit(compile_for, step.devices, lowered)
             for module in NEEDED_LATER:
                 if not compiling.done():
                     importlib.import_module(module)
-        return compiling.result()
+        return compiling.result(), tuple(step.metric_names)
 
 
 def _shapes(tree: Any, sharding: Any = None) -> Any:
@@ -72,7 +65,7 @@ class Trainer:
     ) -> None:
         """A resumed run gives its design `so_far`, to read the task as it did."""
         start_jax()
-        check_actions(settings, task.spec)
+        settings.check_task(task.spec)
         earlier = so_far or (start_from.spec if start_from else None)
         spec = (
             as_trained(task.spec, earlier.team)
@@ -84,11 +77,17 @@ class Trainer:
         if so_far and not so_far.team.state_size:
             spec = replace(spec, state_size=0)
         task = read_as(task, spec)
-        memory.require_memory(settings, jax.local_devices(), memory.least_bytes(settings, spec))
         self.settings, self.task = settings, task
-        self.policy_spec = PolicySpec.of(
-            settings, spec, not earlier or earlier.architecture.square_patches
+        kind = find_algorithm(settings.algo).load()
+        self.policy_spec = kind.policy_spec(settings, spec)
+        if earlier and not earlier.architecture.square_patches:
+            shape = replace(self.policy_spec.architecture, square_patches=False)
+            self.policy_spec = replace(self.policy_spec, architecture=shape)
+        memory.require_memory(
+            settings, jax.local_devices(), memory.least_bytes(settings, self.policy_spec)
         )
+        with blaming(kind):
+            self.algorithm = kind(settings, self.policy_spec, Shards())
         self._pool: PoolSteps | None = None
         self.collector = Collector(
             self.policy_spec,
@@ -97,15 +96,13 @@ class Trainer:
             tuple(dict.fromkeys(("won", *settings.log_info))),
             settings.individual_rewards,
         )
-        common = self._first_common(start_from)
+        common = first_common(self.algorithm, start_from, [settings.seed, NETWORKS])
         compiled = task if isinstance(task, Env) else None
-        learned = common.learned
-        parameters = sum(
-            x[0].size for x in jax.tree.leaves((learned.policy.weights, learned.coach))
-        )
+        # A critic or a target network about doubles the policy's own work.
+        parameters = 2 * sum(x[0].size for x in jax.tree.leaves(common.train.policy.weights))
         work = (parameters + WORK_PER_PIXEL * math.prod(spec.image_shape or [0])) * spec.n_agents
         self.devices = choose_devices(settings, work if compiled else work // SPREADING_COST)
-        self.program = Program(settings, compiled, self.collector, self.devices)
+        self.step = TrainStep(settings, kind, compiled, self.collector, self.devices)
         slots = settings.parallels * (settings.horizon_size + 1)
         self._require(slots * memory.size_in_bytes(self.policy_spec.blank_observation()))
         try:
@@ -117,27 +114,6 @@ class Trainer:
     def _require(self, needed: int) -> None:
         memory.require_memory(self.settings, self.devices, needed)
 
-    def _first_common(self, start_from: Policy | None) -> Common:
-        settings = self.settings
-        rng = np.random.default_rng([settings.seed, NETWORKS])
-        self._learner = make_learner(settings, self.policy_spec, Shards())
-        policy = Policy.create(self.policy_spec, rng)
-        if start_from is not None:
-            policy = _adopt(policy, start_from)
-        if settings.algorithm.values_actions:
-            policy = replace(policy, epsilon=np.float32(settings.start_greedy))
-        none, agents = np.float32(0), self.policy_spec.team.n_agents
-        learned = self._learner.initialise(policy, rng)
-        return Common(
-            learned=learned,
-            key=rng.integers(2**32, size=2, dtype=np.uint32),
-            steps=np.int32(0),
-            rollouts=np.int32(0),
-            fits_scaling=sample.unfitted(learned),
-            faults=Faults(none, none, np.zeros(agents, np.float32), none),
-            metrics=np.zeros((2, len(METRICS)), np.float32),
-        )
-
     def _start(self, common: Common) -> None:
         settings, seed = self.settings, [self.settings.seed, ENVIRONMENTS]
         if isinstance(self.task, Env):
@@ -147,73 +123,63 @@ class Trainer:
         else:
             self._pool = PoolSteps(self.task.open(settings.parallels), [settings.seed, POOL])
             cursor = self.collector.start(seed, None, self._pool.first)
-        trajectory = self._trajectory_shapes(cursor)
-        kept = self._learner.local_shapes(common.learned, trajectory)
+        trajectory = trajectory_shapes(self.algorithm, cursor)
+        kept = self.algorithm.per_env_shapes(common.train, trajectory)
         episodes = np.zeros((settings.parallels, 2, cursor.episode.shape[1]), np.float32)
-        observed = sample.empty_sample(settings, self.policy_spec, common.learned)
-        state = State(common, PerEnv(cursor, kept, observed, episodes))
+        observed = sample.empty_sample(settings, self.policy_spec, common.train)
+        state = RunState(common, PerEnv(cursor, kept, observed, episodes))
         # Saving a checkpoint holds a second copy of the state.
         needed = 2 * memory.size_in_bytes(state)
         self._require(needed + memory.size_in_bytes(trajectory))
-        placement = self.program.placement
+        placement = self.step.placement
         arguments: tuple = (
-            State(*map(_shapes, state, placement, strict=True)),
+            RunState(*map(_shapes, state, placement, strict=True)),
             _shapes(numbers_of(settings)),
         )
         if self._pool is None:
             arguments += _shapes((np.int32(0), np.int32(0)))
         else:
             played = trajectory.memory, self.collector.slot_shapes(trajectory)
-            arguments += tuple(map(_shapes, played, self.program.played_placement, strict=True))
+            arguments += tuple(map(_shapes, played, self.step.played_placement, strict=True))
         shapes, structure = jax.tree.flatten(arguments)
-        self.execute = _executable(self.program, structure, tuple(shapes))
+        self.execute, self.metric_names = _executable(self.step, structure, tuple(shapes))
         self._require(
             needed + self.execute.memory_analysis().temp_size_in_bytes * len(self.devices)
         )
-        self._place(State(common, PerEnv(cursor, zeros(kept), observed, episodes)))
+        self._place(RunState(common, PerEnv(cursor, zeros(kept), observed, episodes)))
 
-    def _trajectory_shapes(self, cursor: Cursor) -> Trajectory:
-        horizon, (size, agents, _) = self.settings.horizon_size, cursor.memory.shape
-
-        def over(slots: int, tree: Any) -> Any:
-            return jax.tree.map(lambda x: jax.ShapeDtypeStruct((slots, *x.shape), x.dtype), tree)
-
-        bits = self.policy_spec.message_bits
-        moves = (
-            self.policy_spec.no_actions(size, agents),
-            np.zeros((size, agents, bits), np.int32) if bits else None,
-            np.zeros((size, agents), np.float32),
-            np.zeros((size, agents if self.settings.individual_rewards else 1), np.float32),
-        )
-        actions, messages, log_probs, rewards = over(horizon, moves)
-        views = over(horizon + 1, cursor.view)
-        return Trajectory(views, actions, messages, log_probs, rewards, _shapes(cursor.memory))
-
-    def _place(self, state: State) -> None:
+    def _place(self, state: RunState) -> None:
         # Copied, because training reuses the state's memory and some arrays start out shared.
-        self.state = jax.device_put(state, self.program.placement, may_alias=False)
+        self.state = jax.device_put(state, self.step.placement, may_alias=False)
         self.steps, self._rollouts = int(state.common.steps), int(state.common.rollouts)
         self._fits_scaling = np.array(state.common.fits_scaling)
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: RunState, metric_names: tuple[str, ...] | None = None) -> None:
         """Go on from a stored state. Python environments start new episodes."""
-        stored, shapes = state.per_env.learner, self.state.per_env.learner
-        kept = self._learner.fit_local(stored, shapes, int(state.common.rollouts))
-        state = state._replace(per_env=state.per_env._replace(learner=kept))
+        if metric_names is not None:
+            sums = np.zeros_like(state.common.metrics)
+            for name in set(metric_names) & set(self.metric_names):
+                sums[:, self.metric_names.index(name)] = state.common.metrics[
+                    :, metric_names.index(name)
+                ]
+            state = state._replace(common=state.common._replace(metrics=sums))
+        stored, shapes = state.per_env.algorithm, self.state.per_env.algorithm
+        kept = self.algorithm.fit_per_env(stored, shapes, int(state.common.rollouts))
+        state = state._replace(per_env=state.per_env._replace(algorithm=kept))
         if self._pool is not None:
             seed = [self.settings.seed, POOL, int(state.common.rollouts)]
             self._pool = PoolSteps(self._pool.pool, seed)
             cursor = state.per_env.cursor
             # The episodes that were under way count as cut off.
-            view = cursor.view._replace(ended=np.ones_like(cursor.view.ended))
+            timestep = cursor.timestep._replace(ended=np.ones_like(cursor.timestep.ended))
             state = state._replace(
-                per_env=state.per_env._replace(cursor=cursor._replace(view=view))
+                per_env=state.per_env._replace(cursor=cursor._replace(timestep=timestep))
             )
         self._place(state)
 
     @property
     def policy(self) -> Policy:
-        return jax.tree.map(np.array, self.state.common.learned.policy)
+        return jax.tree.map(np.array, self.state.common.train.policy)
 
     def advance(
         self, until: int, most_rollouts: int = 2**30, between: Callable[[], None] = lambda: None
@@ -241,22 +207,24 @@ class Trainer:
     def _fit_scaling(self) -> None:
         common, per_env = self.state
         assert per_env.observed is not None
-        learned = jax.tree.map(
+        train = jax.tree.map(
             lambda new, old: old if new is old else jax.device_put(new, old.sharding),
-            sample.with_fitted_scaling(common.learned, per_env.observed, *self._fits_scaling),
-            common.learned,
+            sample.with_fitted_scaling(common.train, per_env.observed, *self._fits_scaling),
+            common.train,
         )
-        self.state = State(common._replace(learned=learned), per_env)
+        self.state = RunState(common._replace(train=train), per_env)
 
     def _learn_from_pool(self, pool: PoolSteps, numbers: Any, between: Callable[[], None]) -> None:
         common, per_env = self.state
         # One device plays, as each call of the policy is too small to share. All of them learn.
-        policy = jax.tree.map(lambda leaf: leaf.addressable_data(0), common.learned.policy)
+        policy = jax.tree.map(lambda leaf: leaf.addressable_data(0), common.train.policy)
         start = jax.tree.map(np.array, per_env.cursor)
         cursor, slots = self.collector.collect_slots(pool, policy, start, between=between)
-        cursor = jax.device_put(cursor, self.program.placement.per_env, may_alias=False)
-        played = jax.device_put((start.memory, slots), self.program.played_placement)
-        self.state = self.execute(State(common, per_env._replace(cursor=cursor)), numbers, *played)
+        cursor = jax.device_put(cursor, self.step.placement.per_env, may_alias=False)
+        played = jax.device_put((start.memory, slots), self.step.played_placement)
+        self.state = self.execute(
+            RunState(common, per_env._replace(cursor=cursor)), numbers, *played
+        )
 
     def _check(self, faults: Faults, steps: int) -> None:
         where = f"in the rollout that ended at step {steps:,}"
@@ -282,16 +250,16 @@ class Trainer:
         names += [f"info/{key}" for key in self.collector.info_keys[1:]]
         episodes = np.asarray(per_env.episodes).sum(0, dtype=float)
         sums, counts = np.hstack([episodes, np.asarray(common.metrics)]).tolist()
-        row = {"episodes": int(episodes[1, 0]), "updates": int(common.learned.updates)}
-        means = zip([*names, *METRICS], sums, counts, strict=True)
+        row = {"episodes": int(episodes[1, 0]), "updates": int(common.train.updates)}
+        means = zip([*names, *self.metric_names], sums, counts, strict=False)
         metrics = row | {name: total / count for name, total, count in means if count}
-        if self.settings.algorithm.values_actions:
-            metrics["epsilon"] = float(common.learned.policy.epsilon)
+        if self.settings.applies("start_greedy"):
+            metrics["epsilon"] = float(common.train.policy.epsilon)
 
         def cleared(array: Any) -> Any:
             return jax.device_put(np.zeros(array.shape, array.dtype), array.sharding)
 
-        self.state = State(
+        self.state = RunState(
             common._replace(metrics=cleared(common.metrics)),
             per_env._replace(episodes=cleared(per_env.episodes)),
         )
@@ -300,19 +268,3 @@ class Trainer:
     def close(self) -> None:
         if self._pool is not None:
             self._pool.pool.close()
-
-
-def _adopt(fresh: Policy, source: Policy) -> Policy:
-    """`fresh` with another policy's weights and input scaling."""
-    mine, theirs = ((p.weights, p.scaling, p.image_scaling) for p in (fresh, source))
-    if _shapes(mine) != _shapes(theirs):
-        differences = [
-            name
-            for name, value in vars(fresh.spec).items()
-            if name in vars(source.spec) and getattr(source.spec, name) != value
-        ]
-        raise RunError(
-            "the stored policy does not fit this run's networks; they differ in "
-            + ", ".join(differences).replace("team", "the task's spaces")
-        )
-    return replace(fresh, weights=theirs[0], scaling=theirs[1], image_scaling=theirs[2])

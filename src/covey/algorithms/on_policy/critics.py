@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from covey.core.trajectories import Array
-from covey.networks.network import Inputs
+from covey.networks.inputs import Inputs
+from covey.networks.parts import refuse_hidden_weights
 
 BACKGROUND = 0.2
 """Scales the state and the teammates' actions. At full size their many features drown out the
@@ -47,11 +48,19 @@ class Estimator:
 
 @dataclass(frozen=True)
 class Critic:
+    """Value estimators, which Covey builds and trains, and a rule that makes advantages."""
+
     estimators: tuple[Estimator, ...]
     advantage: Callable[..., Array]
-    """Takes one `Estimate` for each estimator."""
+    """Takes one `Estimate` for each estimator, and returns [time, env, agent]."""
+    centre: bool = False
+    """Whether `use_advnorm` may subtract the advantages' mean. Otherwise it only scales them."""
 
     def __post_init__(self) -> None:
+        for function in (self.advantage, *(each.inputs for each in self.estimators)):
+            refuse_hidden_weights(
+                f"the critic's {getattr(function, '__name__', 'function')}", function
+            )
         object.__setattr__(self, "estimators", tuple(self.estimators))  # a list cannot be hashed
 
 
@@ -70,12 +79,7 @@ def with_teammates_actions(context: Context) -> Inputs:
     return context.central.plus(own=jax.lax.collapse(context.actions, 2)[:, :, None] * teammates)
 
 
-_CENTRAL_V = Estimator("v", lambda context: context.central)
-_CENTRAL_Q = Estimator("q", with_teammates_actions)
-CRITICS = {
-    "own_v": Critic((Estimator("v", lambda context: context.history),), generalised_advantage),
-    "own_q": Critic((Estimator("q", lambda context: context.history),), counterfactual_advantage),
-    "central_v": Critic((_CENTRAL_V,), generalised_advantage),
-    "qv": Critic((_CENTRAL_Q, _CENTRAL_V), lambda q, v: q.value - v.value),
-    "coma": Critic((_CENTRAL_Q,), counterfactual_advantage),
-}
+OWN_V = Estimator("v", lambda context: context.history)
+OWN_Q = Estimator("q", lambda context: context.history)
+CENTRAL_V = Estimator("v", lambda context: context.central)
+CENTRAL_Q = Estimator("q", with_teammates_actions)

@@ -1,22 +1,29 @@
 """Mixers join the agents' action values into the values that are trained."""
 
 from abc import abstractmethod
+from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.config.settings import Settings
 from covey.core.trajectories import Array
 from covey.networks.layers import Dense
+from covey.networks.parts import (
+    Part,
+    blaming,
+    example_rows,
+    refuse_hidden_weights,
+    require_shape,
+    require_trained,
+)
 
 
-class Mixer(eqx.Module):
-    """Its array fields are trained. It must never fall as an agent's value rises."""
+class Mixer(Part):
+    """Its array fields are trained. Its result must never fall as an agent's value rises."""
 
     def __init__(
-        self, n_agents: int, state_size: int, settings: Settings, rng: np.random.Generator
+        self, n_agents: int, state_size: int, settings: Any, rng: np.random.Generator
     ) -> None:
         """Create the parameters, if there are any."""
 
@@ -45,7 +52,7 @@ class MonotonicMixer(Mixer):
     second_bias: Dense
 
     def __init__(
-        self, n_agents: int, state_size: int, settings: Settings, rng: np.random.Generator
+        self, n_agents: int, state_size: int, settings: Any, rng: np.random.Generator
     ) -> None:
         width, hyper = settings.hidden_dim_mixing_net, settings.hidden_dim_hyper_net
         self.hidden = Dense.create(rng, state_size, 2 * hyper + width, 1.0)
@@ -65,4 +72,15 @@ class MonotonicMixer(Mixer):
         return (mixed * second).sum(-1, keepdims=True) + self.second_bias(hidden[2])
 
 
-MIXERS: dict[str, type[Mixer]] = {"none": NoMixer, "sum": SumMixer, "monotonic": MonotonicMixer}
+def create_mixer(
+    kind: type[Mixer], n_agents: int, state_size: int, settings: Any, rng: np.random.Generator
+) -> Mixer:
+    """A user's own is first seen to have the right shape, and to learn."""
+    with blaming(kind):
+        mixer = kind(n_agents, state_size, settings, rng)
+    if kind.__module__ != __name__:
+        rows = [jnp.asarray(example_rows(16, width)) for width in (n_agents, state_size)]
+        refuse_hidden_weights(kind.__qualname__, mixer)
+        require_shape(kind, lambda: mixer(*rows), (16, 1), "a [row, 1] array")
+        require_trained(mixer, lambda each: each(*rows))
+    return mixer

@@ -3,20 +3,20 @@
 import random
 import time
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar
 
 import jax
 import numpy as np
 
-from covey.algorithms.resolve import merge
-from covey.api import PathName, Runner
 from covey.compat.xuance.configs import find_model, settle
 from covey.compat.xuance.keys import LAST_RATE_FACTOR
 from covey.compat.xuance.tasks import find_target
-from covey.config.settings import Steps
+from covey.config.fields import Steps
+from covey.config.layers import merge
 from covey.config.validation import Model, validate
 from covey.core.errors import RunError, SettingsError
 from covey.core.spaces import to_gymnasium
@@ -24,14 +24,18 @@ from covey.envs.catalogue import check_task
 from covey.envs.registry import Task, make_task
 from covey.policies.team import TrainedTeam
 from covey.storage.files import load_arrays, save_arrays, stored_version, writing
-from covey.storage.migrations import learned_from_1
+from covey.storage.metrics import require_logger
+from covey.storage.migrations import train_state_from_1
+from covey.storage.names import fill, named_arrays
 from covey.storage.policy_file import read_policy
-from covey.storage.trees import fill, named_arrays
 from covey.training.devices import start_jax
 from covey.training.evaluation import Evaluator
+from covey.training.first_state import first_train_state
+from covey.training.job import Job
 from covey.training.sample import unfitted
 from covey.training.trainer import TEST
 
+PathName = str | PathLike[str]
 LEARNER_SUFFIX = ".learner"
 
 
@@ -115,8 +119,9 @@ class Agents:
         if "end_factor_lr_decay" not in values:  # so that training can go past running_steps
             rate = {"end_factor_lr_decay": LAST_RATE_FACTOR}
             resolved = resolved._replace(settings=resolved.settings.model_copy(update=rate))
-        self.settings = resolved.settings
-        self._run = Runner(resolved).start()
+        require_logger(resolved.settings)
+        self._run = Job(resolved.settings, notices=resolved.notices).start()
+        self.settings = self._run.settings
         self._asked, self._finished = 0, False
         self.n_envs, self.log_dir = self.settings.parallels, str(self._run.folder.path)
         self.agent_keys = list(self._run.trainer.task.spec.names)
@@ -178,8 +183,8 @@ class Agents:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
         self._run.save_policy(path)
-        learned = named_arrays(self._run.trainer.state.common.learned)
-        save_arrays(path.with_name(path.name + LEARNER_SUFFIX), "learner", learned, self.algo)
+        train = named_arrays(self._run.trainer.state.common.train)
+        save_arrays(path.with_name(path.name + LEARNER_SUFFIX), "learner", train, self.algo)
         return path
 
     def load_model(self, path: PathName, model: PathName | None = None) -> None:
@@ -191,30 +196,26 @@ class Agents:
         self._run.read_task_as(stored.spec)
         trainer = self._run.trainer
         state = jax.device_get(trainer.state)
-        learned = state.common.learned
-        theirs = named_arrays((stored.weights, stored.scaling, stored.image_scaling))
+        train = state.common.train
         if stored.spec.architecture != trainer.policy_spec.architecture:
             raise RunError(
                 f"{file} does not fit: it has {stored.spec.architecture}, "
                 f"but these agents have {trainer.policy_spec.architecture}"
             )
-        mine = learned.policy
-        weights, scaling, of_images = fill(
-            (mine.weights, mine.scaling, mine.image_scaling), theirs, file
-        )
-        policy = replace(mine, weights=weights, scaling=scaling, image_scaling=of_images)
+        policy = train.policy.adopting(stored)
         beside = file.with_name(file.name + LEARNER_SUFFIX)
         arrays, algo = load_arrays(beside, "learner") if beside.is_file() else ({}, None)
         if algo == self.algo:
             if stored_version(beside) == 1:
-                learned_from_1(arrays, stored.spec.team, named_arrays(learned))
+                train_state_from_1(arrays, stored.spec.team, named_arrays(train))
             # The step count starts afresh, as in XuanCe, and the count of updates goes with it.
-            learned = fill(learned, arrays, beside)._replace(updates=learned.updates)
-        elif learned.target is not None and not self.settings.algorithm.actor_critic:
-            learned = learned._replace(target=(weights, learned.coach))
-        learned = learned._replace(policy=policy)
-        fits = state.common.fits_scaling & unfitted(learned)
-        common = state.common._replace(learned=learned, fits_scaling=fits)
+            train = fill(train, arrays, beside)._replace(updates=train.updates)
+        else:  # a critic or a target network would still describe the old policy
+            rng = np.random.default_rng(self.settings.seed)
+            train = train._replace(state=first_train_state(trainer.algorithm, policy, rng).state)
+        train = train._replace(policy=policy)
+        fits = state.common.fits_scaling & unfitted(train)
+        common = state.common._replace(train=train, fits_scaling=fits)
         trainer.restore(state._replace(common=common))
 
     def finish(self) -> None:

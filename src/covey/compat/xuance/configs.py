@@ -8,26 +8,20 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from covey.algorithms.registry import find_algorithm
-from covey.algorithms.resolve import NO_EFFECT, Resolved, merge, require_an_update, resolve
+from covey.algorithms.config_keys import OLD_ARGUMENTS, OWN_KEYS, SCRIPT_FLAGS
+from covey.algorithms.registry import find_algorithm, setting_names
+from covey.algorithms.resolve import NO_EFFECT, Resolved, refuse_conflicts, resolve, settings_class
 from covey.compat.xuance.keys import Translation
 from covey.compat.xuance.tasks import Target, config_taker, covey_name, find_target
 from covey.config.files import read_yaml
-from covey.config.presets import preset
-from covey.config.settings import Settings
+from covey.config.layers import merge
 from covey.config.task_names import REGISTRY_ENV
-from covey.config.task_options import OWN_KEYS, SCRIPT_FLAGS
 from covey.core.errors import RunError, SettingsError, unknown
 from covey.storage.folder import LAST_POLICY
 
 FINAL_MODEL = "final_train_model.pth"
 MISSPELT = 0.8
 """How alike, by difflib's ratio, a stray key must be to a setting to count as a slip."""
-OLD_ARGUMENTS = {
-    "is_test": "leave it out, and call run(mode='test') to test",
-    "method": "name the algorithm with algo",
-}
-"""The keywords of `get_runner` in XuanCe's earlier releases, and what to do instead."""
 REPEATED_PASSES = (
     "as in XuanCe, a rollout's later updates are not weighted for the policy's change; "
     "use_importance_weights=true does that"
@@ -45,8 +39,6 @@ RUN_OPTIONS = {
 """The keywords of XuanCe's `run`, and the setting behind each."""
 
 REGISTRY_MULTI_AGENT_ENV = REGISTRY_ENV
-
-_KNOWN = (*Settings.model_fields, *OWN_KEYS)
 
 
 def load_yaml(file_dir: str | PathLike[str]) -> dict[str, Any]:
@@ -78,7 +70,7 @@ def settle(
     for name in sorted(keywords.keys() & OLD_ARGUMENTS.keys()):
         raise SettingsError(f"{name} is an argument of older XuanCe; {OLD_ARGUMENTS[name]}")
     # A flag that was not given is None, and must not undo the file's value.
-    unset = {key for key in (*file, *Settings.model_fields) if script.get(key) is None}
+    unset = {key for key in (*file, *setting_names()) if script.get(key) is None}
     script = {key: value for key, value in script.items() if key not in unset}
     config = merge(file, script, keywords)
     if isinstance(config.get("task"), str):
@@ -102,23 +94,24 @@ def _translate(
     if not (algo := config.get("algo") or config.get("agent")):
         raise SettingsError("no algo was given; name one, such as iac")
     algorithm, target = find_algorithm(algo), find_target(config, source)
-    strays = _strays(config, script, target)
+    names = {*setting_names(), *settings_class(algorithm, config).model_fields}
+    strays = _strays(config, script, target, (*names, *OWN_KEYS))
     whole = "learner" in config or "policy" in config
     used, remarks = set(target.used), list(target.remarks)
-    given = {key: value for key, value in config.items() if key in Settings.model_fields}
+    given = {key: value for key, value in config.items() if key in names}
     if xuance:
-        tuned = preset(algorithm.like or algorithm.name, target.name)
-        parallels = tuned.get("parallels", Settings.model_fields["parallels"].default)
+        job = {"algo": algorithm.name, "task": target.name, "env_args": target.env_args}
+        parallels = resolve(job, tuned=not whole).settings.parallels
         translation = Translation(config, algorithm, whole, parallels, target.episode_limit)
         given, used = translation.settings, used | translation.used
         remarks += translation.remarks
-        _restore_keywords(given, used, keywords)
+        _restore_keywords(given, used, {key: keywords[key] for key in keywords.keys() & names})
     else:
         used |= given.keys()
     job = {"algo": algorithm.name, "task": target.name, "env_args": target.env_args}
     settings, notices = resolve(given, job, tuned=not whole)
-    if whole and settings.uses_replay:  # with no preset, it was taken for a stored run
-        require_an_update(settings)
+    if whole:  # with no preset, it was taken for a stored run
+        refuse_conflicts(settings, new_run=True)
     weights = "use_importance_weights"
     if whole and settings.applies(weights) and weights not in given:
         settings = settings.model_copy(update={weights: False})
@@ -143,23 +136,25 @@ def _translate(
 
 def _restore_keywords(given: dict[str, Any], used: set[str], keywords: Mapping[str, Any]) -> None:
     """A setting that was typed for this run is never passed over for the sake of a file's key."""
-    for key in keywords.keys() & Settings.model_fields.keys() - used:
+    for key in keywords.keys() - used:
         given[key] = keywords[key]
         used.add(key)
         if key == "learning_rate":
             used.discard("learning_rate_actor")
 
 
-def _strays(config: Mapping[str, Any], script: Mapping[str, Any], target: Target) -> list[str]:
+def _strays(
+    config: Mapping[str, Any], script: Mapping[str, Any], target: Target, known: tuple[str, ...]
+) -> list[str]:
     """The keys that are neither Covey's nor XuanCe's, once slips and mistakes are refused."""
-    strays = [key for key in config if key not in (*_KNOWN, *SCRIPT_FLAGS)]
+    strays = [key for key in config if key not in (*known, *SCRIPT_FLAGS)]
     for key in strays:
         if target.reads(key):
             continue
         has_reader = target.factory or target.replaces_missing or key in script
-        if not has_reader or difflib.get_close_matches(key, _KNOWN, cutoff=MISSPELT):
+        if not has_reader or difflib.get_close_matches(key, known, cutoff=MISSPELT):
             advice = " If it is your environment's own, put it under env_args."
-            raise SettingsError(f"{unknown('setting', key, _KNOWN)}{advice * bool(target.factory)}")
+            raise SettingsError(f"{unknown('setting', key, known)}{advice * bool(target.factory)}")
     return strays
 
 

@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from covey.algorithms.registry import Algorithm
-from covey.config.settings import Settings, Steps, scope
+from covey.algorithms.registry import Entry
+from covey.algorithms.resolve import settings_class
+from covey.config.fields import Steps
 from covey.config.validation import Model, validate
 from covey.core.errors import SettingsError
 
@@ -68,7 +69,7 @@ class Translation:
     def __init__(
         self,
         config: Mapping[str, Any],
-        algorithm: Algorithm,
+        algorithm: Entry,
         whole: bool,
         parallels: int,
         episode_limit: Callable[[], int | None],
@@ -77,21 +78,19 @@ class Translation:
         self.algorithm, self.episode_limit = algorithm, episode_limit
         read = {key: config[key] for key in Inputs.model_fields if key in config}
         self.inputs = validate(Inputs, {"parallels": parallels} | read, "setting")
-        self.settings = {
-            key: value
-            for key, value in config.items()
-            if key in Settings.model_fields and scope(key).algorithms(algorithm)
-        }
+        self.fields = fields = settings_class(algorithm, config).model_fields
+        self.settings = {key: value for key, value in config.items() if key in fields}
         self.used = set(self.settings)
         self.remarks: list[str] = []
         self._networks()
-        if algorithm.actor_critic:
+        if "batch_size" not in fields:
             self._rollouts()
             self._actor_critic(whole)
         else:
             self._replay()
         if whole:
             self._silences()
+        self.settings = {key: value for key, value in self.settings.items() if key in fields}
 
     def _derive(self, source: str, **settings: Any) -> None:
         self.used.add(source)
@@ -149,7 +148,7 @@ class Translation:
         if "learning_rate_actor" in config:
             self._derive("learning_rate_actor", learning_rate=config["learning_rate_actor"])
             self.used.discard("learning_rate")
-        trace = "td_lambda" if algorithm.q_critic else "gae_lambda"
+        trace = "td_lambda" if "td_lambda" in self.fields else "gae_lambda"
         if not self.inputs.use_gae:
             self._derive("use_gae", **{trace: 1.0})
             self.used -= {"gae_lambda", "td_lambda"}
@@ -198,11 +197,11 @@ class Translation:
         self.remarks.append(f"there is one update for every {every:,} steps, as in XuanCe")
 
     def _silences(self) -> None:
-        settings, algorithm = self.settings, self.algorithm
+        settings, algorithm, clipped = self.settings, self.algorithm, "clip_range" in self.fields
         settings.setdefault("individual_rewards", algorithm.name in OWN_REWARDS)
         settings.setdefault("end_factor_lr_decay", LAST_RATE_FACTOR)
-        settings.setdefault("use_linear_lr_decay", not algorithm.clipped)
-        if self.inputs.use_linear_lr_decay is False and not algorithm.clipped:
+        settings.setdefault("use_linear_lr_decay", not clipped)
+        if self.inputs.use_linear_lr_decay is False and not clipped:
             self.remarks.append(
                 "use_linear_lr_decay=false keeps the learning rate fixed, although XuanCe 1.4.4 "
                 f"lowers {algorithm.name.upper()}'s anyway"

@@ -18,7 +18,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from covey.algorithms.resolve import check_actions, fit_to_task
+from covey.algorithms.resolve import fit_to_task
 from covey.config.stored import in_full
 from covey.core.errors import CoveyError, SettingsError, TaskError
 from covey.core.processes import attach
@@ -27,6 +27,7 @@ from covey.storage.folder import LAST_POLICY, RunFolder
 from covey.studies.execute.transfer import Files, Mirror, unpack
 from covey.studies.execute.worker_setup import UserCode
 from covey.studies.plan.runs import PlannedRun
+from covey.training.job import Job
 
 SECONDS_BETWEEN_UPDATES = 0.5
 
@@ -75,7 +76,7 @@ class Server:
         try:
             spec = self.task(run).spec
             for run in runs:
-                check_actions(run.settings, spec)
+                fit_to_task(run.settings, spec)
         except SettingsError as error:
             return SettingsError(f"{run.arm} on {run.task}: {error}")
         except Exception as error:
@@ -116,8 +117,6 @@ class Server:
     def _attempt(
         self, run: PlannedRun, path: Path, mirror: Mirror | None = None, together: Any = None
     ) -> str | None:
-        from covey.training.loop import Run
-
         folder = RunFolder(path)
         told_at, sent = -math.inf, folder.checkpoints()
 
@@ -138,10 +137,15 @@ class Server:
                 with self._starting:  # the first of several threads compiles for all
                     task = self.task(run)
                     quiet = {"verbose": False, "devices": run.settings.devices or 1}
-                    settings = fit_to_task(run.settings.model_copy(update=quiet), task.spec)
-                    job = Run(settings, task, folder, (*self.code().callbacks, report))
-                # The study says how to go on, and the run's own advice may name a scratch folder.
-                job.display.say = lambda *_, **__: None  # type: ignore[method-assign]
+                    settings, source = (
+                        run.settings.model_copy(update=quiet),
+                        self.code().sources.get(run.task),
+                    )
+                    callbacks = (*self.code().callbacks, report)
+                    # The study says how to go on, and a run's own advice may name a scratch folder.
+                    job = Job(settings, source, callbacks=callbacks, silent=True).start(
+                        folder, task
+                    )
                 with job:
                     if together is not None:
                         together.join(job.trainer)

@@ -63,8 +63,8 @@ class UserCode:
         self.families = {
             name: REGISTRY_ENV[name] for name, _, _ in self.tasks if name in REGISTRY_ENV
         }
-        own = {run.settings.algo for run in runs if run.settings.algorithm.like}
-        self.algorithms = {name: ALGORITHMS[name] for name in own}
+        own = {run.settings.algo for run in runs} & ALGORITHMS.keys()
+        self.algorithms = {name: ALGORITHMS[name] for name in own if not ALGORITHMS[name].built_in}
         ids = getattr(sys.modules.get("gymnasium"), "registry", {})
         self.gymnasium_ids = {
             id_: ids[id_] for family, _, id_ in self.tasks if family == "gymnasium" and id_ in ids
@@ -72,7 +72,7 @@ class UserCode:
 
     def packed(self, with_modules: bool) -> Setup:
         parts = [*self.sources.values(), *self.families.values(), *self.callbacks]
-        parts += [algorithm.part for algorithm in self.algorithms.values()]
+        parts += [part for entry in self.algorithms.values() for part in entry.own_parts]
         parts += [spec.entry_point for spec in self.gymnasium_ids.values()]
         try:
             pickled = pickle_for_workers(self, parts)

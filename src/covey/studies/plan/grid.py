@@ -11,8 +11,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from covey.algorithms.resolve import merge, resolve
-from covey.config.settings import Lower, Settings
+from covey.algorithms.registry import setting_names
+from covey.algorithms.resolve import resolve
+from covey.config.fields import Lower
+from covey.config.layers import merge
+from covey.config.settings import Settings
 from covey.config.validation import Count, Model, Number, validate
 from covey.core.errors import SettingsError, unknown
 from covey.envs.registry import task_name
@@ -176,10 +179,10 @@ def _read_tune(given: Mapping[str, Any]) -> Tune:
         _refuse(layer, ("algo", "task", "seed"), where)
     ranges: dict[str, Any] = {}
     for name, values in tune.ranges.items():
-        if name not in Settings.model_fields or name == "env_args":
+        if name not in setting_names() or name == "env_args":
             if name.startswith("env_args"):
                 raise SettingsError(f"{name} changes the task, so it cannot be tuned")
-            raise unknown("setting to tune", name, Settings.model_fields)
+            raise unknown("setting to tune", name, setting_names())
         if name in tune.settings:
             raise SettingsError(f"{name} is in both tune.ranges and tune.settings")
         if isinstance(values, Mapping):

@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+from covey.algorithms.registry import find_algorithm
 from covey.config.settings import Settings
 from covey.config.stored import in_full, is_whole
 from covey.config.task_names import CLASS_KEY, REGISTRY_ENV
@@ -42,8 +43,7 @@ def ingredients(settings: Settings, source: Any = None) -> dict[str, str]:
         spec = getattr(sys.modules.get("gymnasium"), "registry", {}).get(task_id)
         objects += [spec.entry_point, spec.kwargs, spec.max_episode_steps] if spec else []
         task_id = spec.entry_point if spec and isinstance(spec.entry_point, str) else ""
-    if settings.algorithm.like:
-        objects.append(settings.algorithm.part)
+    objects += find_algorithm(settings.algo).own_parts
     if not is_whole(settings.effective()["env_args"]):
         objects.append(settings.env_args)
     homes = [task_id] if family in ("python", "pettingzoo", "gymnasium") else []

@@ -11,9 +11,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from covey.algorithms.config_keys import is_whole_config
 from covey.config.settings import Settings
 from covey.config.stored import is_whole
-from covey.config.task_options import is_whole_config
 from covey.core.errors import CoveyError, RunError
 from covey.core.formats import FORMAT_VERSION, check_version
 from covey.storage.files import write_text, writing

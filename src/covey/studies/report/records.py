@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.config.task_options import task_keys
+from covey.algorithms.config_keys import task_keys
 from covey.core.errors import CoveyError, RunError, unknown
 from covey.storage.folder import CONFIG, RECORD, RunFolder
 from covey.storage.metrics import read_metrics

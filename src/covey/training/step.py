@@ -2,142 +2,115 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
-from covey.algorithms.base import Clock, Learned, Learner
-from covey.algorithms.on_policy.actor_critic import ActorCritic
-from covey.algorithms.value.q_learning import QLearning
+from covey.algorithms import extras
+from covey.algorithms.protocol import Algorithm
+from covey.algorithms.state import Clock, Metrics, TrainState
 from covey.config.settings import Settings
-from covey.core.trajectories import Array
+from covey.core.trajectories import Array, Trajectory
 from covey.envs.base import Env
 from covey.maths.noise import derive
+from covey.maths.scaling import RewardScale
 from covey.maths.shards import AXIS, Shards
-from covey.policies.spec import PolicySpec
-from covey.training import sample
-from covey.training.rollout import Collector, Cursor, Rollout, Slot
+from covey.storage.run_state import Common, Faults, PerEnv, RunState
+from covey.training import contract, sample
+from covey.training.rollout import Collector, Rollout, Slot
 
-METRICS = (
-    *("actor_loss", "critic_loss", "entropy", "explained_variance", "approx_kl", "clip_fraction"),
-    *("actor_grad_norm", "critic_grad_norm", "td_loss", "q_value", "grad_norm", "mixer_grad_norm"),
-    *("sample_age", "weight_mean", "weight_clipped", "weight_ess"),
-)
 Numbers = dict[str, Any]
-
-
-class Faults(NamedTuple):
-    """Counts from the latest rollout. Any of them stops the run."""
-
-    rewards: Array
-    observations: Array
-    stuck: Array
-    """[agent]: slots in which it was alive with no legal action."""
-    losses: Array
-
-
-class Common(NamedTuple):
-    """The part of the state that every device holds whole."""
-
-    learned: Learned
-    key: Array
-    steps: Array
-    rollouts: Array
-    fits_scaling: Array
-    """For the policy and for the state: false where trained weights came with their scaling."""
-    faults: Faults
-    metrics: Array
-    """[2, metric]: the sums of `METRICS` since the last logged row, and the updates behind them."""
-
-
-class PerEnv(NamedTuple):
-    """The part that is spread over the devices, by each array's first axis."""
-
-    cursor: Cursor
-    learner: Any
-    observed: sample.Sample | None
-    episodes: Array
-    """[env, 2, column]: sums and counts over the episodes finished since the last logged row."""
-
-
-class State(NamedTuple):
-    """Everything that changes in training. It does not depend on the number of devices."""
-
-    common: Common
-    per_env: PerEnv
-
-
-def make_learner(settings: Settings, policy_spec: PolicySpec, shards: Shards) -> Learner:
-    kind = ActorCritic if settings.algorithm.actor_critic else QLearning
-    return kind(settings, policy_spec, shards)
 
 
 def numbers_of(settings: Settings) -> Numbers:
     """The settings that are arguments of the compiled program, so that it serves any values."""
     return {
         name: np.int32(value) if isinstance(value, int) else np.float32(value)
-        for name, value in settings.with_role("number").items()
-        if value is not None
+        for name, value in settings
+        if settings.scope(name).traced and value is not None
     }
 
 
 @dataclass(frozen=True)
-class Program:
-    """Two programs are equal when one's compiled code serves the other."""
+class TrainStep:
+    """Two are equal when one's compiled code serves the other."""
 
     settings: Settings = field(compare=False)
+    algorithm: type[Algorithm]
     env: Env | None
     collector: Collector
     devices: tuple[Any, ...]
+    metric_names: list[str] = field(default_factory=list, compare=False)
+    """Known once the step has been traced."""
     shape: tuple = field(init=False)
 
     def __post_init__(self) -> None:
-        settings = self.settings
-        shape = (settings.algorithm, *settings.with_role("shape").items(), *numbers_of(settings))
-        object.__setattr__(self, "shape", shape)
+        settings, numbers = self.settings, numbers_of(self.settings)
+        fixed = [(k, repr(v)) for k, v in settings if not (settings.scope(k).host or k in numbers)]
+        object.__setattr__(self, "shape", (*fixed, *numbers))
 
-    def _learn(self, state: State, rollout: Rollout, numbers: Numbers, shards: Shards) -> State:
+    def _with_reward_scale(self, train: TrainState, rewards: Array, shards: Shards) -> TrainState:
+        """Take this rollout into the size of rewards, before anything is learned from it."""
+        if train.reward_scaling is None:
+            return train
+        sums = shards.sum(RewardScale.sums(rewards))
+        if self.settings.individual_rewards:
+            sums = train.policy.spec.sharing.pool(sums)
+        return train._replace(reward_scaling=train.reward_scaling.absorb(*sums))
+
+    def _update(
+        self, algorithm: Algorithm, train: TrainState, trajectory: Trajectory, clock: Clock
+    ) -> tuple[TrainState, Array]:
+        """The new train state, and [2, metric]: each metric's sum over updates, and their count."""
+        settings, shards = algorithm.settings, algorithm.shards
+        train = self._with_reward_scale(train, trajectory.rewards, shards)
+        train, trajectory, of_bonus = extras.add_bonuses(settings, shards, train, trajectory, clock)
+        after, metrics = contract.learn(algorithm, train, trajectory, clock)
+        updates = (after.updates - train.updates).astype(jnp.float32)
+        weighted: Metrics = {k: jnp.stack([x * updates, updates]) for k, x in metrics.items()}
+        weighted |= {name: jnp.stack([mean, 1.0]) for name, mean in of_bonus.items()}
+        self.metric_names[:] = sorted(weighted)
+        spare = jnp.zeros((2, contract.METRIC_SLOTS - len(weighted)), jnp.float32)
+        return after, jnp.column_stack([*(weighted[name] for name in self.metric_names), spare])
+
+    def _learn(
+        self, state: RunState, rollout: Rollout, numbers: Numbers, shards: Shards
+    ) -> RunState:
         (common, per_env), trajectory = state, rollout.trajectory
-        policy_spec = self.collector.policy_spec
-        learner = make_learner(self.settings.model_copy(update=numbers), policy_spec, shards)
         played, faults = shards.sum(self._inspect(rollout))
-        clock = Clock(common.rollouts, common.steps, common.steps + played.astype(jnp.int32))
-        learned, kept, metrics = learner.learn(
-            common.learned,
-            per_env.learner,
-            trajectory,
-            derive(common.key, clock.rollouts),
-            clock,
-        )
+        steps, key = common.steps + played.astype(jnp.int32), derive(common.key, common.rollouts)
+        clock = Clock(common.rollouts, common.steps, steps, key)
+        settings = self.settings.replacing(numbers)
+        algorithm = self.algorithm(settings, self.collector.policy_spec, shards)
+        train = common.train._replace(per_env=per_env.algorithm)
+        train, metrics = self._update(algorithm, train, trajectory, clock)
         sample_key = derive(common.key[::-1], clock.rollouts)
         observed = per_env.observed and sample.add(
             per_env.observed, trajectory, sample_key, clock.rollouts, shards
         )
-        updates = (learned.updates - common.learned.updates).astype(jnp.float32)
-        sums = jnp.stack([metrics.get(name, jnp.float32(0)) for name in METRICS])
-        counts = updates * np.array([name in metrics for name in METRICS], np.float32)
         known = rollout.finished[..., None] & ~jnp.isnan(rollout.episodes)
         finished = [jnp.where(known, rollout.episodes, 0).sum(0), known.sum(0, dtype=jnp.float32)]
-        return State(
+        episodes = per_env.episodes + jnp.stack(finished, axis=1)
+        return RunState(
             Common(
-                learned._replace(policy=learner.at_step(learned.policy, clock.after)),
+                train._replace(policy=contract.act(algorithm, train.policy, steps), per_env=None),
                 common.key,
-                clock.after,
+                steps,
                 common.rollouts + 1,
                 common.fits_scaling,
-                faults._replace(losses=(~jnp.isfinite(sums)).sum(dtype=jnp.float32)),
-                common.metrics + jnp.stack([sums, counts]),
+                faults._replace(losses=(~jnp.isfinite(metrics)).sum(dtype=jnp.float32)),
+                common.metrics + metrics,
             ),
-            PerEnv(per_env.cursor, kept, observed, per_env.episodes + jnp.stack(finished, axis=1)),
+            PerEnv(per_env.cursor, train.per_env, observed, episodes),
         )
 
     def _inspect(self, rollout: Rollout) -> tuple[Array, Faults]:
         """The number of steps played, and what the environments got wrong."""
         trajectory, policy_spec = rollout.trajectory, self.collector.policy_spec
-        observation = trajectory.views.observation
+        observation = trajectory.timesteps.observation
 
         def not_finite(tree: Any) -> Array:
             floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
@@ -151,18 +124,20 @@ class Program:
         faults = Faults(not_finite(trajectory.rewards), not_finite(observation), stuck, 0.0)
         return trajectory.played[..., 0].sum(dtype=jnp.float32), faults
 
-    def train(self, state: State, numbers: Numbers, until: Array, last_rollout: Array) -> State:
+    def train(
+        self, state: RunState, numbers: Numbers, until: Array, last_rollout: Array
+    ) -> RunState:
         """Play and learn until either count is reached, or something goes wrong."""
         assert self.env is not None
         env, shards = self.env, Shards(len(self.devices))
 
-        def goes_on(state: State) -> Array:
+        def goes_on(state: RunState) -> Array:
             common = state.common
             healthy = sum(leaf.sum() for leaf in common.faults) == 0
             return healthy & (common.steps < until) & (common.rollouts < last_rollout)
 
-        def iterate(state: State) -> State:
-            policy = state.common.learned.policy
+        def iterate(state: RunState) -> RunState:
+            policy = state.common.train.policy
             cursor, rollout = self.collector.collect(env, policy, state.per_env.cursor)
             state = state._replace(per_env=state.per_env._replace(cursor=cursor))
             return self._learn(state, rollout, numbers, shards)
@@ -170,9 +145,9 @@ class Program:
         return jax.lax.while_loop(goes_on, iterate, state)
 
     def _learn_from_slots(
-        self, state: State, numbers: Numbers, memory: Array, slots: Slot
-    ) -> State:
-        policy, last = state.common.learned.policy, state.per_env.cursor.view
+        self, state: RunState, numbers: Numbers, memory: Array, slots: Slot
+    ) -> RunState:
+        policy, last = state.common.train.policy, state.per_env.cursor.timestep
         rollout = self.collector.finish(policy, memory, slots, last)
         return self._learn(state, rollout, numbers, Shards(len(self.devices)))
 
@@ -186,7 +161,7 @@ class Program:
         return jax.tree.map(partial(NamedSharding, self._mesh), layout)
 
     @property
-    def placement(self) -> State:
+    def placement(self) -> RunState:
         """Where the state's arrays live, as a prefix of its tree."""
         return self._placed(_LAYOUT)
 
@@ -215,5 +190,5 @@ class Program:
         return jax.jit(function, donate_argnums=0, out_shardings=self.placement)
 
 
-_LAYOUT = State(PartitionSpec(), PartitionSpec(AXIS))  # type: ignore[arg-type]
+_LAYOUT = RunState(PartitionSpec(), PartitionSpec(AXIS))  # type: ignore[arg-type]
 _PLAYED = PartitionSpec(AXIS), PartitionSpec(None, AXIS)

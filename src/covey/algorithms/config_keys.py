@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from covey.config.settings import Settings
+from covey.algorithms.registry import setting_names
 
 TASK_KEYS = ("env_name", "env_id", "env_seed", "continuous_action", "max_episode_steps")
 OWN_KEYS = (
@@ -19,6 +19,11 @@ OWN_KEYS = (
 """The keys that XuanCe has and Covey does not."""
 SCRIPT_FLAGS = ("method", "env", "config", "config_path", "test", "benchmark", "result_path")
 """What XuanCe's example scripts parse for their own use."""
+OLD_ARGUMENTS = {
+    "is_test": "leave it out, and call run(mode='test') to test",
+    "method": "name the algorithm with algo",
+}
+"""The keywords of `get_runner` in XuanCe's earlier releases, and what to do instead."""
 
 
 def is_whole_config(env_args: Mapping[str, Any]) -> bool:
@@ -30,6 +35,6 @@ def task_keys(env_args: Mapping[str, Any]) -> Mapping[str, Any]:
     """The options that define a task. Where they are a whole config, most belong to the learner."""
     if not is_whole_config(env_args):
         return env_args
-    others = {*Settings.model_fields, *OWN_KEYS, *SCRIPT_FLAGS}
+    others = {*setting_names(), *OWN_KEYS, *SCRIPT_FLAGS}
     others -= {"env_id", "continuous_action", "max_episode_steps"}
     return {key: value for key, value in env_args.items() if key not in others}

@@ -1,0 +1,79 @@
+"""The settings of the on-policy actor-critic algorithms."""
+
+from typing import Annotated, ClassVar, Literal
+
+from covey.algorithms.settings import ActionValueSettings, MinibatchSettings, ValueLossSettings
+from covey.config.fields import Condition, Fraction, Layers, Lower, Positive, setting, switch
+from covey.config.settings import ActorSettings
+from covey.config.validation import Number
+
+
+class ActorCriticSettings(ValueLossSettings, MinibatchSettings, ActorSettings):
+    critic_hidden_size: Layers = setting((64,), "The critic's last dense layers.")
+    learning_rate_critic: Positive | None = setting(
+        None, "The critic's own learning rate. Unset, it follows `learning_rate`.", traced=True
+    )
+    ent_coef: Number = setting(0.01, "Weight of the entropy bonus.", traced=True, ge=0)
+    vf_coef: Positive = setting(
+        0.5,
+        "Weight of the critic's loss. The critic has its own optimiser, so this matters only "
+        "against clipping and weight decay; `learning_rate_critic` sets its pace.",
+        traced=True,
+    )
+    use_advnorm: bool = setting(True, "Standardise each rollout's advantages.")
+    use_value_norm: bool = setting(True, "Standardise the critic's targets.")
+    use_value_clip: bool = setting(False, "Clip the critic's change, as PPO can.")
+    value_clip_range: Positive = setting(
+        0.2, "The largest change.", needs=switch("use_value_clip"), traced=True
+    )
+
+
+class GAESettings(ActorCriticSettings):
+    gae_lambda: Fraction = setting(
+        0.9,
+        "Lambda of the advantages and of the critic's targets; 0 gives the TD error.",
+        traced=True,
+    )
+
+
+class PolicyGradientSettings(ActorCriticSettings):
+    use_importance_weights: bool = setting(
+        True,
+        "Weight a rollout's later updates by the policy's change since, as PPO always does.",
+        needs=Condition(
+            "n_epochs or n_minibatch above 1", lambda s: s.n_epochs * s.n_minibatch > 1
+        ),
+    )
+
+
+class CentralSettings(ActorCriticSettings):
+    critic_input: Annotated[Literal["history_and_state", "state"], Lower] = setting(
+        "history_and_state",
+        "What a central critic reads: `history_and_state`, or `state`, which risks bias.",
+    )
+
+
+class IACSettings(PolicyGradientSettings, GAESettings):
+    kinds: ClassVar[tuple[str, ...]] = ("actor_critic", "v_critic")
+
+
+class CentralVSettings(CentralSettings, IACSettings):
+    pass
+
+
+class IPPOSettings(GAESettings):
+    kinds: ClassVar[tuple[str, ...]] = ("actor_critic", "v_critic", "ppo")
+
+    clip_range: Positive = setting(0.2, "How far PPO's ratio may move from 1.", traced=True)
+
+
+class MAPPOSettings(CentralSettings, IPPOSettings):
+    pass
+
+
+class QCriticSettings(ActionValueSettings, PolicyGradientSettings):
+    kinds: ClassVar[tuple[str, ...]] = ("actor_critic", "q_critic")
+
+
+class CentralQSettings(CentralSettings, QCriticSettings):
+    pass

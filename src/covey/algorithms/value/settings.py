@@ -1,0 +1,79 @@
+"""The settings of the Q-learning algorithms."""
+
+from typing import Any, ClassVar
+
+from covey.algorithms.settings import (
+    ActionValueSettings,
+    MinibatchSettings,
+    ReplaySettings,
+    ValueLossSettings,
+)
+from covey.config.fields import Layers, Steps, Width, setting, switch
+from covey.config.settings import DENSE_HEAD
+
+
+class QLearningSettings(ReplaySettings, ActionValueSettings, ValueLossSettings, MinibatchSettings):
+    kinds: ClassVar[tuple[str, ...]] = ("q_learning",)
+
+    q_hidden_size: Layers = setting((64,), "The Q network's last dense layers.", needs=DENSE_HEAD)
+    double_q: bool = setting(True, "Let the online network choose the next action.")
+    replay: bool = setting(True, "Learn from a buffer, not the latest rollout alone.")
+    importance_sampling: bool = setting(
+        False, "Weight old steps by how likely the teammates' actions are now. Mixers refuse it."
+    )
+    fingerprint: bool = setting(False, "Add epsilon and the step count to inputs.")
+    fingerprint_steps: Steps | None = setting(
+        None,
+        "Divides the step count. Unset, `running_steps` when the run is created.",
+        needs=switch("fingerprint"),
+        traced=True,
+    )
+
+    @property
+    def head_sizes(self) -> tuple[int, ...]:
+        return self.q_hidden_size
+
+    @property
+    def uses_replay(self) -> bool:
+        return self.replay
+
+    @property
+    def needs_sequences(self) -> bool:
+        return self.use_rnn or self.td_lambda > 0
+
+    def completed(self) -> dict[str, Any]:
+        values = super().completed()
+        values["fingerprint_steps"] = self.fingerprint_steps or self.running_steps
+        if self.importance_sampling:
+            values["replay"] = True
+        if self.importance_sampling or (self.replay and self.sequence_length == 1):
+            values["td_lambda"] = 0.0
+        return values
+
+    def conflicts(self, new_run: bool) -> dict[str, bool]:
+        return super().conflicts(new_run) | {
+            "importance_sampling corrects old data, so it needs replay=true": (
+                self.importance_sampling and not self.replay
+            ),
+            "importance_sampling corrects one step at a time, so it needs td_lambda=0": (
+                self.importance_sampling and self.td_lambda > 0
+            ),
+            "td_lambda needs sequences of more than one step; raise sequence_length": (
+                self.replay and self.td_lambda > 0 and self.length == 1
+            ),
+        }
+
+
+class MixingSettings(QLearningSettings):
+    def conflicts(self, new_run: bool) -> dict[str, bool]:
+        return {
+            f"{self.algo} mixes the agents' values into one for the team, so it cannot use "
+            "individual_rewards; use iql": self.individual_rewards,
+            f"importance_sampling weights each agent's own TD error, which {self.algo} does not "
+            "have; use iql": self.importance_sampling,
+        } | super().conflicts(new_run)
+
+
+class QMIXSettings(MixingSettings):
+    hidden_dim_mixing_net: Width = setting(32, "Width of QMIX's mixing layer.")
+    hidden_dim_hyper_net: Width = setting(64, "Width of its hypernetworks.")
