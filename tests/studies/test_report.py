@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from fake_runs import fake_run
+from markdown_it import MarkdownIt
 
 import covey
 from covey.studies.plan.runs import PlannedRun, write_manifest
@@ -110,6 +111,7 @@ def test_a_damaged_run_is_named_and_the_rest_are_reported(tmp_path):
         read(tmp_path / "0" / "tensorboard")
 
 
+@pytest.mark.slow
 def test_the_command_writes_marl_evals_layout_and_imports_no_jax(runs, tmp_path):
     program = "import sys, covey.cli.main as m; m.main(); assert 'jax' not in sys.modules"
     command = [sys.executable, "-c", program, "report", runs, "--out", tmp_path]
@@ -122,7 +124,7 @@ def test_the_command_writes_marl_evals_layout_and_imports_no_jax(runs, tmp_path)
         ("step_3", {"step_count": 300, "return": [7]}),
         ("absolute_metrics", {"return": [6, 8]}),
     ]
-    assert len(list((tmp_path / "figures").iterdir())) == 2 * 4
+    assert len(list((tmp_path / "figures").iterdir())) == 3 * (4 + 2 * 3)
 
 
 class Page(HTMLParser):
@@ -139,6 +141,7 @@ class Page(HTMLParser):
         self.texts.append(data)
 
 
+@pytest.mark.slow
 def test_names_stay_text(tmp_path):
     task = '"><script>x</script>'
     arms = ["=1+1", r"$\bad{$ [/bold] :cat:", "_協調\x1b[2J"]
@@ -152,10 +155,17 @@ def test_names_stay_text(tmp_path):
     page = Page((tmp_path / "report" / "report.html").read_text("utf-8"))
     assert "script" not in page.tags
     assert {task, *shown} <= set(page.texts)
-    assert len(page.sources) == 3
+    assert len(page.sources) == 7
     for source in page.sources:
         picture = base64.b64decode(source.removeprefix("data:image/svg+xml;base64,"))
-        assert set(shown) <= set(ElementTree.fromstring(picture).itertext())
+        text = " ".join(" ".join(ElementTree.fromstring(picture).itertext()).split())
+        assert all(name in text for name in shown)
+    markdown = (tmp_path / "report" / "tables" / "scores.md").read_text("utf-8")
+    table = Page(MarkdownIt("commonmark").enable("table").render(markdown))
+    assert table.tags == {"table", "thead", "tbody", "tr", "th", "td"}
+    assert {task, *shown} <= set(table.texts)
+    latex = (tmp_path / "report" / "tables" / "scores.tex").read_text("utf-8")
+    assert r"\$\textbackslash{}bad\{\$ {[}/bold] :cat: & \_協調" in latex
     with (tmp_path / "report" / "runs.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     assert [row["arm"] for row in rows] == ["'=1+1", *shown[1:]]

@@ -24,13 +24,21 @@ def study(
 
 
 @app.command(sort_key=7)
-def report(folder: Path, /, *more: Path, out: Path | None = None, metric: str = "return") -> None:
-    """Compare runs: print tables, and write a page, figures, CSV and marl-eval's JSON.
+def report(
+    folder: Path,
+    /,
+    *more: Path,
+    out: Path | None = None,
+    metric: str = "return",
+    published: Path | None = None,
+) -> None:
+    """Compare runs: print tables, and write a page, figures and tables for a paper.
 
     Args:
-        folder: A study, a run, or a folder that holds them.
-        more: Further folders.
+        folder: A study, a run, a marl-eval JSON file, or a folder that holds them.
+        more: Further ones.
         out: Where to write. By default, report/ in the first folder.
-        metric: return, win_rate, or any column of metrics.csv.
+        metric: return, win_rate, info/KEY, or any column of metrics.csv.
+        published: A YAML file of scores to draw as lines, by task and then by name.
     """
-    covey.report(folder, *more, out=out, metric=metric)
+    covey.report(folder, *more, out=out, metric=metric, published=published)

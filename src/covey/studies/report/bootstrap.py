@@ -1,7 +1,8 @@
 """Intervals over seeds, after Agarwal et al. (2021). Scores come as one array for each task."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +20,30 @@ class Estimate(NamedTuple):
     high: float
 
 
-def _estimate(value: float, resampled: np.ndarray, scores: Scores) -> Estimate:
-    if min(map(len, scores)) < 2:
-        return Estimate(float(value), math.nan, math.nan)
-    return Estimate(float(value), *map(float, np.percentile(resampled, [2.5, 97.5])))
+class Band(NamedTuple):
+    """A curve and its 95% interval at each point."""
+
+    x: np.ndarray
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def _interval(resampled: np.ndarray, scores: Scores) -> tuple[float, float]:
+    low, high = np.percentile(resampled, [2.5, 97.5])
+    return (float(low), float(high)) if min(map(len, scores)) > 1 else (math.nan, math.nan)
+
+
+def _redrawn(scores: Scores) -> np.ndarray:
+    """[resample, run]: indices into all the runs, with seeds redrawn within each task."""
+    rng = np.random.default_rng(0)
+    starts = itertools.accumulate(map(len, scores), initial=0)
+    return np.hstack(
+        [
+            start + rng.integers(len(task), size=(RESAMPLES, len(task)))
+            for start, task in zip(starts, scores, strict=False)
+        ]
+    )
 
 
 def _middle_half(values: np.ndarray) -> np.ndarray:
@@ -30,11 +51,27 @@ def _middle_half(values: np.ndarray) -> np.ndarray:
     return np.sort(values)[..., cut : values.shape[-1] - cut].mean(-1)
 
 
+def _band(x: np.ndarray, curves: Scores, statistic: Callable[[np.ndarray], np.ndarray]) -> Band:
+    """`curves` holds [seed, point] for each task, and `statistic` reduces the last axis."""
+    redrawn, points = _redrawn(curves), np.vstack(curves).T
+    low, high = np.transpose([_interval(statistic(runs[redrawn]), curves) for runs in points])
+    return Band(x, statistic(points), low, high)
+
+
 def interquartile_mean(scores: Scores) -> Estimate:
-    """Of all runs together. The bootstrap resamples seeds within each task."""
-    rng = np.random.default_rng(0)
-    resampled = np.hstack([rng.choice(task, (RESAMPLES, len(task))) for task in scores])
-    return _estimate(float(_middle_half(np.hstack(scores))), _middle_half(resampled), scores)
+    """Of all runs together."""
+    band = iqm_curve(np.zeros(1), [task[:, None] for task in scores])
+    return Estimate(*(float(each[0]) for each in band[1:]))
+
+
+def iqm_curve(x: np.ndarray, curves: Scores) -> Band:
+    return _band(x, curves, _middle_half)
+
+
+def profile(thresholds: np.ndarray, scores: Scores) -> Band:
+    """The share of all runs that score above each threshold."""
+    above = [task[:, None] > thresholds for task in scores]
+    return _band(thresholds, above, lambda runs: runs.mean(-1))
 
 
 def improvement(first: Scores, second: Scores) -> Estimate:
@@ -49,7 +86,9 @@ def improvement(first: Scores, second: Scores) -> Estimate:
         wins = (np.sign(ours[:, None] - theirs) + 1) / 2
         chance += wins.mean()
         resampled += ((shares(len(ours)) @ wins) * shares(len(theirs))).sum(1)
-    return _estimate(chance / len(first), resampled / len(first), [*first, *second])
+    return Estimate(
+        float(chance / len(first)), *_interval(resampled / len(first), [*first, *second])
+    )
 
 
 def differ(first: Scores, second: Scores, chance: Estimate) -> bool:

@@ -2,22 +2,25 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from covey.core.errors import SettingsError, unknown
-from covey.core.tables import format_table, screen_width, wrap
-from covey.core.terminal import readable
 from covey.maths.intervals import mean_band
 from covey.studies.report import bootstrap
-from covey.studies.report.bootstrap import LEAST_SEEDS, Estimate
-from covey.studies.report.records import Found, RunRecord
+from covey.studies.report.bootstrap import LEAST_SEEDS, Band, Estimate
+from covey.studies.report.collect import Found
+from covey.studies.report.records import RunRecord, evaluated
+from covey.studies.text import printable
 
 MOST_ARMS_IN_ALL_PAIRS = 12
+MOST_POINTS = 101
 ALL_TASKS = "all shared tasks"
+Published = Mapping[str, Mapping[str, float]]
+"""Scores by task, and then by a name to show."""
 
 
 class Comparison(NamedTuple):
@@ -29,27 +32,16 @@ class Comparison(NamedTuple):
     verdict: str
 
 
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-
-
 class Curves(NamedTuple):
     x: np.ndarray
     values: np.ndarray
     """[seed, point]"""
 
 
-def _cells(estimate: Estimate) -> list[str]:
-    value, low, high = estimate
-    return [readable(value), "none" if math.isnan(low) else f"{readable(low)} to {readable(high)}"]
-
-
 class Results:
     """Runs grouped by task and arm. The runs of a group differ in nothing but their seed."""
 
-    def __init__(self, found: Found, metric: str) -> None:
+    def __init__(self, found: Found, metric: str, published: Published) -> None:
         self.runs, self.failures, self.metric = found.runs, found.failures, metric
         self._notes = found.notes
         self.groups: dict[str, dict[str, list[RunRecord]]] = {}
@@ -57,6 +49,23 @@ class Results:
             self.groups.setdefault(run.task, {}).setdefault(run.arm, []).append(run)
         self.tasks = list(self.groups)
         self.arms = list(dict.fromkeys(run.arm for run in self.runs))
+        self.references = {task: self._baselines(task) for task in self.tasks}
+        """By task: the scores of its baselines, and those that were published."""
+        for name, scores in published.items():
+            tasks = {r.task for r in self.runs if printable(name) in (r.task, r.settings["task"])}
+            if not tasks:
+                raise unknown("task with published scores:", name, self.tasks)
+            for task in tasks:
+                self.references[task] |= {printable(key): score for key, score in scores.items()}
+
+    def _baselines(self, task: str) -> dict[str, float]:
+        """Each baseline's mean over the runs that played it."""
+        scores: dict[str, list[float]] = {}
+        for run in itertools.chain(*self.groups[task].values()):
+            baseline = run.record.get("references", {}).get("baseline") or {}
+            if (score := evaluated(baseline, run.column.removeprefix("eval_"))) is not None:
+                scores.setdefault(printable(f"baseline {baseline['name']}"), []).append(score)
+        return {name: float(np.mean(each)) for name, each in scores.items()}
 
     def _group(self, task: str, arm: str) -> list[RunRecord]:
         if task not in self.groups:
@@ -73,20 +82,29 @@ class Results:
         return Estimate(*map(float, mean_band(self.scores(task, arm))))
 
     def curves(self, task: str, arm: str, x: Literal["step", "seconds"] = "step") -> Curves:
-        """Every seed's curve, interpolated at the same points over the span that all cover."""
+        """Every seed's curve, interpolated at the same points over the span that all cover.
+
+        `seconds` leave out starting up and compiling. Imported runs with no times have no points.
+        """
         runs = self._group(task, arm)
-        axes = [run.curves[x] for run in runs]
+        axes = [run.training_seconds if x == "seconds" else run.curves[x] for run in runs]
         points = axes[0]
+        if not all(np.isfinite(axis).all() for axis in axes):
+            return Curves(np.zeros(0), np.zeros((len(runs), 0)))
         if not all(np.array_equal(axis, points) for axis in axes):
             end = min(axis[-1] for axis in axes)
             start = min(max(axis[0] for axis in axes), end)
             points = np.unique(np.linspace(start, end, max(map(len, axes))))
-        return Curves(points, np.array([np.interp(points, r.curves[x], r.values) for r in runs]))
+        values = [np.interp(points, axis, run.values) for axis, run in zip(axes, runs, strict=True)]
+        return Curves(points, np.array(values))
 
     def scaled(self, task: str, arm: str) -> np.ndarray:
         """Scores from 0 to 1: the least and the most that any run of the task ever logged."""
+        return self._scale(task, self.scores(task, arm))
+
+    def _scale(self, task: str, values: np.ndarray) -> np.ndarray:
         low, high = self._limits[task]
-        return (self.scores(task, arm) - low) / ((high - low) or 1)
+        return (values - low) / ((high - low) or 1)
 
     @cached_property
     def _limits(self) -> dict[str, tuple[float, float]]:
@@ -96,21 +114,45 @@ class Results:
         }
         return {task: (each.min(), each.max()) for task, each in values.items()}
 
-    def _shared_tasks(self, *arms: str) -> list[str]:
+    def shared_tasks(self, *arms: str) -> list[str]:
         return [task for task, held in self.groups.items() if all(arm in held for arm in arms)]
 
     @cached_property
     def iqm(self) -> dict[str, Estimate]:
         """Each arm's interquartile mean of scaled scores, over the tasks that all arms have."""
-        tasks = self._shared_tasks(*self.arms)
+        tasks = self.shared_tasks(*self.arms)
         return {
             arm: bootstrap.interquartile_mean([self.scaled(task, arm) for task in tasks])
             for arm in (self.arms if tasks else [])
         }
 
+    def _aggregated(self, arm: str) -> dict[str, list[RunRecord]]:
+        if not (tasks := self.shared_tasks(*self.arms)):
+            raise SettingsError("there is no task with runs of every arm")
+        return {task: self._group(task, arm) for task in tasks}
+
+    def iqm_curve(self, arm: str) -> Band:
+        """The interquartile mean against steps. A run that has ended keeps its last value."""
+        groups = self._aggregated(arm)
+        axes = [run.curves["step"] for runs in groups.values() for run in runs]
+        ends = max(axis[0] for axis in axes), max(axis[-1] for axis in axes)
+        steps = np.unique(np.linspace(*ends, min(max(map(len, axes)), MOST_POINTS)))
+        curves = [
+            self._scale(
+                task, np.array([np.interp(steps, r.curves["step"], r.values) for r in runs])
+            )
+            for task, runs in groups.items()
+        ]
+        return bootstrap.iqm_curve(steps, curves)
+
+    def profile(self, arm: str) -> Band:
+        """The performance profile: for scaled scores from 0 to 1, the share of runs above each."""
+        scores = [self.scaled(task, arm) for task in self._aggregated(arm)]
+        return bootstrap.profile(np.linspace(0, 1, MOST_POINTS), scores)
+
     def compare(self, first: str, second: str, task: str | None = None) -> Comparison:
         """On one task, or over all that both arms have."""
-        if not (tasks := self._shared_tasks(first, second) if task is None else [task]):
+        if not (tasks := self.shared_tasks(first, second) if task is None else [task]):
             raise SettingsError(f"there is no task with runs of both {first} and {second}")
         ours, theirs = ([self.scores(each, arm) for each in tasks] for arm in (first, second))
         chance = bootstrap.improvement(ours, theirs)
@@ -137,7 +179,7 @@ class Results:
     def comparisons(self) -> list[Comparison]:
         """Pairs over all the tasks they share, or else on the one that they share."""
         ranked = sorted(self.iqm, key=lambda arm: -self.iqm[arm].value) or self.arms
-        return [self.compare(*pair) for pair in self._pairs(ranked) if self._shared_tasks(*pair)]
+        return [self.compare(*pair) for pair in self._pairs(ranked) if self.shared_tasks(*pair)]
 
     @cached_property
     def task_comparisons(self) -> list[Comparison]:
@@ -147,7 +189,7 @@ class Results:
     @cached_property
     def notes(self) -> list[str]:
         sizes = {len(runs) for arms in self.groups.values() for runs in arms.values()}
-        shared = self._shared_tasks(*self.arms)
+        shared = self.shared_tasks(*self.arms)
         notes = {
             f"An arm with fewer than {LEAST_SEEDS} seeds has too few seeds to tell it apart from "
             "another, and its intervals are rough.": min(sizes, default=math.inf) < LEAST_SEEDS,
@@ -174,40 +216,3 @@ class Results:
                     row[name] = float(np.mean(known)) if known else None
                 rows.append(row | {"team_reward": facts[0]["team_reward"]})
         return rows
-
-    def scores_table(self) -> Table:
-        summary = self.summary()
-        wins = self.metric != "win_rate" and any(row["win_rate"] is not None for row in summary)
-        header = ["task", "arm", "seeds", self.metric, "95% interval", *["win rate"] * wins]
-        rows = [
-            [
-                *(row["task"], row["arm"], str(row["seeds"])),
-                *_cells(Estimate(row["mean"], row["low"], row["high"])),
-                *["" if row["win_rate"] is None else f"{row['win_rate']:.1%}"] * wins,
-                *(f"{row['steps']:,.0f}", f"{row['seconds']:,.1f}", row["team_reward"]),
-            ]
-            for row in summary
-        ]
-        return Table("Final scores", [*header, "steps", "seconds", "team reward"], rows)
-
-    def iqm_table(self) -> Table:
-        rows = [[arm, *_cells(estimate)] for arm, estimate in self.iqm.items()]
-        return Table("Interquartile mean of scaled scores", ["arm", "IQM", "95% interval"], rows)
-
-    def comparisons_table(self, task: str | None = None) -> Table:
-        chosen = [c for c in self.task_comparisons if c.task == task] if task else self.comparisons
-        rows = [[c.first, c.second, c.task, *_cells(c.chance), c.verdict] for c in chosen]
-        header = ["A", "B", "on", "P(A > B)", "95% interval", "verdict"]
-        return Table("Probability of improvement", header, rows)
-
-    def __str__(self) -> str:
-        tables = [self.scores_table()]
-        if len(self.arms) > 1:
-            tables += [self.iqm_table(), self.comparisons_table()]
-        width, lines = screen_width(), []
-        for title, header, rows in (each for each in tables if each.rows):
-            lines += [title, *format_table(header, rows, width), ""]
-        remarks = [f"Note: {note}" for note in self.notes]
-        remarks += [f"FAILED: {failure}" for failure in self.failures]
-        lines += [line for remark in remarks for line in wrap(remark, width)]
-        return "\n".join(lines).rstrip()
