@@ -81,6 +81,11 @@ def test_check_doubts_a_game_between_opponents():
     assert report.ok and "not a cooperative task" in report.possible_problems[-1]
 
 
+def test_messages_are_refused(tmp_path):
+    with pytest.raises(covey.SettingsError, match="take turns"):
+        covey.get_runner("ippo", Auction, out=tmp_path, coordination="message").run()
+
+
 def test_check():
     report = covey.check(Auction, env_workers=0)
     assert "one agent acts in each step" in str(report)
@@ -88,12 +93,21 @@ def test_check():
 
 
 @pytest.mark.slow
-def test_a_loaded_team_is_scored_and_filmed(tmp_path):
-    spec = make_task(Auction, env_workers=0).spec
-    team = covey.load_policy(save_random_policy(tmp_path / "policy.npz", spec), greedy=True)
-    alone = covey.Team({name: team.agent(name) for name in team.agents})
-    scores = [covey.evaluate(each, Auction, 12).returns for each in (team, alone)]
-    np.testing.assert_allclose(*scores, rtol=1e-5)
+def test_a_team_remembers_in_batches_what_it_does_in_a_plain_loop(tmp_path):
+    class Repeated(Auction):
+        def reset(self, seed=None, options=None):
+            super().reset(7)
+            self.limit = 40
+
+    spec, env = make_task(Repeated, env_workers=0).spec, Repeated()
+    path = save_random_policy(tmp_path / "policy.npz", spec, use_rnn=True, use_last_action=True)
+    team, total = covey.load_policy(path, greedy=True), 0.0
+    env.reset()
+    for agent in env.agent_iter():
+        observation, reward, terminated, truncated, _ = env.last()
+        total += reward / 3
+        env.step(None if terminated or truncated else team.act({agent: observation})[agent])
+    assert covey.evaluate(team, Repeated, 2).mean_return == pytest.approx(total, 1e-5)
     with Image.open(covey.watch(team, tmp_path / "film.gif", task=Auction)) as film:
         assert film.n_frames > 3
 

@@ -274,6 +274,11 @@ class Settings(
 
     def check_task(self, team: TeamSpec) -> None:
         """Refuse a task that these settings cannot learn."""
+        if team.turn_based and self.coordination == "message":
+            raise SettingsError(
+                f"coordination=message is for agents that act at once, but those of {self.task} "
+                "take turns; leave it out"
+            )
 
     @property
     def head_sizes(self) -> tuple[int, ...]:

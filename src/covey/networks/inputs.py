@@ -29,6 +29,8 @@ class Inputs(eqx.Module):
     """[time, env, agent, height, width, channel], in the task's units and type, to save memory."""
     image_scaling: Scaling | None = None
     """[time, env, agent, channel]"""
+    waiting: Array | None = None
+    """[time, env, agent]: where it is another's turn, so that the slot is not remembered."""
     observed: int = eqx.field(static=True, default=0)
     """How many of the first features of `own` are the observation, which an encoder reads."""
     own_image: bool = eqx.field(static=True, default=True)

@@ -1,6 +1,8 @@
 """The one network behind actors, critics and Q functions: an encoder, a memory and a head."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -98,11 +100,12 @@ class Network(eqx.Module):
         """
         inputs, keep = self._encoded(inputs), 1.0 - ended[:, :, None, None]
 
-        def run(weights: tuple, per_agent: tuple[Array, Array]) -> tuple[Array, Array]:
-            return self._run(weights, per_agent[0], inputs.shared, per_agent[1][0], keep)
+        def run(weights: tuple, per_agent: tuple[Array, ...]) -> tuple[Array, Array]:
+            own_inputs, start, waiting = per_agent
+            return self._run(weights, own_inputs, inputs.shared, start[0], keep, waiting)
 
         weights = self.layers, self.memory, self.head
-        return self.sharing.apply(run, weights, (inputs.own, memory[None]))
+        return self.sharing.apply(run, weights, (inputs.own, memory[None], inputs.waiting))
 
     def _encoded(self, inputs: Inputs) -> Inputs:
         if self.encoder is None:
@@ -122,7 +125,13 @@ class Network(eqx.Module):
         )
 
     def _run(
-        self, weights: tuple, own_inputs: Array, shared: Array | None, start: Array, keep: Array
+        self,
+        weights: tuple,
+        own_inputs: Array,
+        shared: Array | None,
+        start: Array,
+        keep: Array,
+        waiting: Array | None,
     ) -> tuple[Array, Array]:
         (layers, memory, head), slots = weights, own_inputs.shape[:3]
         time, rows = slots[0], slots[1] * slots[2]
@@ -142,16 +151,38 @@ class Network(eqx.Module):
             start = start.reshape(rows, -1)
             kept = jnp.broadcast_to(keep, (*slots, 1)).reshape(time, rows, 1)
             if isinstance(memory, GRU):
-                gates = [gate(values, shared).reshape(time, rows, -1) for gate in memory.gates]
-                outputs = gru(memory.weights, gates, start, kept)
+                remember = partial(gru, memory.weights)
+                read = [gate(values, shared).reshape(time, rows, -1) for gate in memory.gates]
             else:
-                outputs = own.remember(memory, values.reshape(time, rows, -1), start, kept)
-            values, memories = outputs.reshape(time * rows, -1), outputs.reshape(*slots, -1) * keep
+                remember, read = partial(own.remember, memory), values.reshape(time, rows, -1)
+            if waiting is None:
+                outputs = left = remember(read, start, kept)
+            else:
+                outputs, left = _in_turns(remember, read, start, kept, waiting.reshape(kept.shape))
+            values, memories = outputs.reshape(time * rows, -1), left.reshape(*slots, -1) * keep
         if isinstance(head, PartWeights):
             values = jax.vmap(head.module)(values)
         else:
             values = head[-1](through(head[:-1], values), shared)
         return values.reshape(*slots, -1), memories
+
+
+def _in_turns(
+    remember: Callable[..., Array], read: Any, start: Array, keep: Array, waiting: Array
+) -> tuple[Array, Array]:
+    """A memory's outputs, and what each slot leaves of it.
+
+    A deployed agent runs only on its own turns. So a waiting agent's output reads the slot, for
+    the sake of its value, but its memory stays as it was.
+    """
+
+    def step(before: Array, now: tuple) -> tuple[Array, tuple[Array, Array]]:
+        own_read, kept, waits = jax.tree.map(lambda leaf: leaf[None], now)
+        output = remember(own_read, before, kept)[0]
+        left = jnp.where(waits[0], before, output)
+        return left * kept[0], (output, left)
+
+    return jax.lax.scan(step, start, (read, keep, waiting))[1]
 
 
 def _create_encoder(

@@ -162,13 +162,18 @@ class Policy(eqx.Module):
             last_actions = jax.lax.collapse(last_actions, 3)
         public = (self.signal(timestep), timestep.last_messages, timestep.fingerprint)
         for_all = [part[:, :, None].astype(jnp.float32) for part in public if part is not None]
-        own = join(self.observed(timestep), self.identities(), last_actions, *for_all)
+        waiting = its_turn = None
+        if self.spec.team.turn_based:  # or waiting could not be told from choosing action 0
+            alive, its_turn = timestep.observation.alive, np.ones(1, np.float32)
+            if alive is not None:
+                waiting, its_turn = ~alive, alive[..., None].astype(jnp.float32)
+        own = join(self.observed(timestep), self.identities(), last_actions, its_turn, *for_all)
         image, slots = timestep.observation.image, own.shape[:3]
         image_scaling = jax.tree.map(
             lambda leaf: jnp.broadcast_to(leaf, (*slots, leaf.shape[-1])),
             self.image_scaling,
         )
-        return Inputs(own, None, image, image_scaling, observed=self.spec.team.vector_size)
+        return Inputs(own, None, image, image_scaling, waiting, observed=self.spec.team.vector_size)
 
     def legal(self, timestep: TimeStep) -> Array | None:
         """[action, time, env, agent, ...] booleans, or None if all is allowed.

@@ -113,7 +113,8 @@ class Collector:
         )
         if old.last_actions is not None:
             none, alive = self.policy_spec.no_actions(1, 1), old.observation.alive
-            actions = choice.actions if alive is None else select(~alive, none, choice.actions)
+            idle = old.last_actions if self.policy_spec.team.turn_based else none
+            actions = choice.actions if alive is None else select(~alive, idle, choice.actions)
             timestep = timestep._replace(last_actions=select(old.ended, none, actions))
         if old.last_messages is not None and choice.messages is not None:
             heard = choice.messages.reshape(size, -1)

@@ -24,7 +24,8 @@ def critic_inputs(
 ) -> tuple[Inputs, ...]:
     """What each estimator reads. `actions` are given only to critics that value them."""
     policy = train.policy
-    history, state = policy.inputs(timesteps), train.central_state(timesteps)
+    history = replace(policy.inputs(timesteps), waiting=None)  # a critic remembers every slot
+    state = train.central_state(timesteps)
     joined = timesteps.observation.state is None and history.image is not None
     central = replace(history, shared=BACKGROUND * state, all_images=joined)
     if state_alone:

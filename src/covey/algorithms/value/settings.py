@@ -9,7 +9,8 @@ from covey.algorithms.settings import (
     ValueLossSettings,
 )
 from covey.config.fields import Layers, Steps, Width, setting, switch
-from covey.config.settings import DENSE_HEAD
+from covey.config.settings import DENSE_HEAD, Draft
+from covey.core.spec import TeamSpec
 
 
 class QLearningSettings(ReplaySettings, ActionValueSettings, ValueLossSettings, MinibatchSettings):
@@ -28,6 +29,12 @@ class QLearningSettings(ReplaySettings, ActionValueSettings, ValueLossSettings, 
         needs=switch("fingerprint"),
         traced=True,
     )
+
+    @classmethod
+    def choose_defaults(cls, draft: Draft, team: TeamSpec | None) -> None:
+        if team and team.turn_based:  # a waiting agent's value must depend on the move it made
+            draft.default(use_last_action=True)
+        super().choose_defaults(draft, team)
 
     @property
     def head_sizes(self) -> tuple[int, ...]:
