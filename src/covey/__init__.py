@@ -16,6 +16,7 @@ _MODULES = {
     "deploy.evaluating": ("load_policy", "evaluate", "parallel_env"),
     "deploy.exporting": ("export",),
     "deploy.watching": ("watch",),
+    "deploy.recording": ("record",),
     "studies.study": ("study", "StudyResult"),
     "studies.report.report": ("report", "Report"),
     "policies.team": ("Team",),

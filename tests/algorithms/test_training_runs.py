@@ -133,7 +133,7 @@ class Lottery(Treadmill):
 
 
 def test_evaluation_is_neither_padded_nor_biased_to_short_episodes(monkeypatch):
-    monkeypatch.setattr(evaluation, "COMPILED_BATCH", 4)
+    monkeypatch.setattr("covey.training.playing.COMPILED_BATCH", 4)
     env = Lottery(limit=20)
     policy = assemble("iac", env)[1].policy
     evaluate = evaluation.Evaluator(env, policy.spec, 5, "mean", greedy=False)

@@ -18,11 +18,16 @@ def _greedy(greedy: bool, sample: bool) -> bool | None:
     return greedy if greedy or sample else None
 
 
+def _choices(options: tuple[str, ...], greedy: bool, sample: bool, **more: Any) -> dict[str, Any]:
+    return {"env_args": parse_env_args(options), "greedy": _greedy(greedy, sample), **more}
+
+
 @app.command(sort_key=3)
 def evaluate(
-    run: Path,
+    team: str,
     /,
     *options: str,
+    against: str | None = None,
     episodes: int = 100,
     task: str | None = None,
     seed: int = 0,
@@ -33,13 +38,14 @@ def evaluate(
     sample: bool = False,
     as_json: Annotated[bool, Parameter(name="--json")] = False,
 ) -> None:
-    """Score a trained team on fresh episodes.
+    """Score a team on fresh episodes.
 
     Args:
-        run: A run folder or a policy file.
+        team: A run folder, a policy file, random, or module:function.
         options: The task's options, as env_args.key=value.
+        against: Another team, to compare with on the same episodes.
         episodes: How many episodes to play.
-        task: Another compatible task, such as the original package's.
+        task: The task to play. By default, the one that the run was trained on.
         seed: Chooses the episodes.
         steps: The most steps to play in an episode. By default, 1,000 if the task never ends.
         trust: Allow the code that someone else's run names.
@@ -50,20 +56,15 @@ def evaluate(
     """
     from contextlib import redirect_stdout
 
-    choices: dict[str, Any] = {
-        "env_args": parse_env_args(options),
-        "best": best,
-        "greedy": _greedy(greedy, sample),
-    }
-    choices |= {"seed": seed, "steps": steps, "trust": trust}
+    choices = _choices(options, greedy, sample, seed=seed, steps=steps, trust=trust, best=best)
     with redirect_stdout(sys.stderr):  # environments may print
-        evaluation = covey.evaluate(run, task, episodes, verbose=True, **choices)
+        evaluation = covey.evaluate(team, task, episodes, against=against, verbose=True, **choices)
     print(json.dumps(evaluation.summary()) if as_json else evaluation)
 
 
 @app.command(sort_key=4)
 def watch(
-    run: Path,
+    team: str,
     /,
     *options: str,
     out: Path | None = None,
@@ -77,14 +78,14 @@ def watch(
     greedy: bool = False,
     sample: bool = False,
 ) -> None:
-    """Film a trained team as a GIF or a video. It needs no display.
+    """Film a team as a GIF or a video. It needs no display.
 
     Args:
-        run: A run folder or a policy file.
+        team: A run folder, a policy file, random, or module:function.
         options: The task's options, as env_args.key=value.
         out: The .gif or .mp4 to write or replace. By default, watch.gif in the run folder.
         episodes: How many episodes to film.
-        task: Another compatible task, such as the original package's.
+        task: The task to play. By default, the one that the run was trained on.
         seed: Chooses the episodes.
         steps: The most steps to play in an episode. By default, 1,000 if the task never ends.
         trust: Allow the code that someone else's run names.
@@ -93,13 +94,42 @@ def watch(
         greedy: Play the likeliest actions. The default for Q policies.
         sample: Sample the actions. The default for actor-critic policies.
     """
-    choices: dict[str, Any] = {
-        "env_args": parse_env_args(options),
-        "best": best,
-        "greedy": _greedy(greedy, sample),
-    }
-    choices |= {"seed": seed, "steps": steps, "trust": trust}
-    print(f"Wrote {covey.watch(run, out, episodes, task=task, fps=fps, **choices)}")
+    choices = _choices(options, greedy, sample, seed=seed, steps=steps, trust=trust, best=best)
+    print(f"Wrote {covey.watch(team, out, episodes, task=task, fps=fps, **choices)}")
+
+
+@app.command(sort_key=4.1)
+def record(
+    team: str,
+    /,
+    *options: str,
+    out: Path,
+    episodes: int = 100,
+    task: str | None = None,
+    seed: int = 0,
+    steps: int | None = None,
+    trust: bool = False,
+    best: bool = False,
+    greedy: bool = False,
+    sample: bool = False,
+) -> None:
+    """Write a team's episodes as a table, with a row for each agent and step.
+
+    Args:
+        team: A run folder, a policy file, random, or module:function.
+        options: The task's options, as env_args.key=value.
+        out: The .parquet or .csv to write. A file that is there is never replaced.
+        episodes: How many episodes to play.
+        task: The task to play. By default, the one that the run was trained on.
+        seed: Chooses the episodes.
+        steps: The most steps to play in an episode. By default, 1,000 or the task's time limit.
+        trust: Allow the code that someone else's run names.
+        best: Take the run's best policy, not its last.
+        greedy: Play the likeliest actions. The default for Q policies.
+        sample: Sample the actions. The default for actor-critic policies.
+    """
+    choices = _choices(options, greedy, sample, seed=seed, steps=steps, trust=trust, best=best)
+    print(f"Wrote {covey.record(team, out, episodes, task=task, verbose=True, **choices)}")
 
 
 @app.command(sort_key=5)

@@ -1,7 +1,7 @@
-"""Load what was trained, and score it."""
+"""Load what was trained, and score any team."""
 
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from os import PathLike
 from typing import Any, Literal
@@ -18,12 +18,11 @@ from covey.policies.team import Team, TrainedTeam
 from covey.storage.folder import CONFIG, RECORD, RunFolder, policy_path
 from covey.storage.policy_file import read_policy
 from covey.training.devices import start_jax
-from covey.training.evaluation import Evaluator, evaluate_team
+from covey.training.evaluation import Between, Scorer
 from covey.training.progress import Display
-from covey.training.scores import Evaluation, episode_seeds
+from covey.training.scores import Evaluation
+from covey.training.teams import TeamSource, find_team, names_run, team_name
 from covey.training.trainer import TEST
-
-TeamSource = Team | str | PathLike[str]
 
 
 class Playing(Model):
@@ -49,14 +48,53 @@ def load_policy(
     return TrainedTeam(*read_policy(source, best, trust), greedy)
 
 
-def as_team(source: TeamSource, best: bool, greedy: bool | None, trust: bool = False) -> Team:
-    """A team as it is given, or loaded from a run folder or policy file."""
+def loaded(source: Any, best: bool, greedy: bool | None, trust: bool) -> Any:
+    """The team of a run, played as asked. Any other team comes back as it was given."""
     start_jax()
-    if not isinstance(source, Team):
+    if names_run(source):
         return load_policy(source, best=best, greedy=greedy, trust=trust)
-    if best or (greedy is not None and not isinstance(source, TrainedTeam)):
+    if isinstance(source, Team) and (
+        best or (greedy is not None and not isinstance(source, TrainedTeam))
+    ):
         raise SettingsError("this team is already loaded; pass best and greedy to load_policy")
-    return source.played(greedy) if isinstance(source, TrainedTeam) else source
+    if isinstance(source, TrainedTeam):
+        return source.played(greedy)
+    if best or greedy is not None:
+        raise SettingsError(f"best, greedy and sample are for runs, not for {team_name(source)}")
+    return source
+
+
+def task_for(
+    sources: Sequence[TeamSource],
+    teams: Sequence[Any],
+    task: Any,
+    env_args: Mapping[str, Any] | None,
+    trust: bool,
+) -> tuple[Task, str]:
+    """The task and its team reward, as the first of the `teams` that was trained had them.
+
+    Another `task` does not keep that run's options.
+    """
+    runs = [pair for pair in zip(sources, teams, strict=True) if isinstance(pair[1], TrainedTeam)]
+    if not runs:
+        if task is None:
+            raise SettingsError(
+                "name a task for this team, such as --task mpe/simple_spread_v3 (in Python, task=)"
+            )
+        built = make_task(task, env_args)
+        return built, built.spec.team_reward
+    source, origin, named = runs[0][0], runs[0][1].origin, task is not None
+    if named and task_name(task) != origin.task:
+        return make_task(task, env_args, env_timeout=origin.env_timeout), origin.team_reward
+    stored = from_stored(origin.env_args)
+    code = task_code(origin.task, stored)
+    if named and code and not (trust or code.is_trusted()):
+        stored.pop(CLASS_KEY, None)  # whoever names the task does not expect another class
+    file = "the policy" if isinstance(source, Team) else source
+    require_task(file, origin.task, stored, trust=trust, named=named, given=env_args)
+    options = {**stored, **(env_args or {})}
+    adapter = {"env_workers": origin.env_workers, "env_timeout": origin.env_timeout}
+    return make_task(task if named else origin.task, options, **adapter), origin.team_reward
 
 
 def team_and_task(
@@ -67,29 +105,16 @@ def team_and_task(
     greedy: bool | None,
     trust: bool = False,
 ) -> tuple[Team, Task]:
-    """With no `task`, the one that the team was trained on. That one keeps the run's options."""
-    team = as_team(source, best, greedy, trust)
-    if not isinstance(team, TrainedTeam):
-        if task is None:
-            raise SettingsError("name a task for this team, such as mpe/simple_spread_v3")
-        return team, make_task(task, env_args)
-    origin, named = team.origin, task is not None
-    if named and task_name(task) != origin.task:
-        return team, make_task(task, env_args, env_timeout=origin.env_timeout)
-    stored = from_stored(origin.env_args)
-    code = task_code(origin.task, stored)
-    if named and code and not (trust or code.is_trusted()):
-        stored.pop(CLASS_KEY, None)  # whoever names the task does not expect another class
-    file = "the policy" if isinstance(source, Team) else source
-    require_task(file, origin.task, stored, trust=trust, named=named, given=env_args)
-    options = {**stored, **(env_args or {})}
-    adapter = {"env_workers": origin.env_workers, "env_timeout": origin.env_timeout}
-    return team, make_task(task if named else origin.task, options, **adapter)
+    """With no `task`, the one that the team was trained on."""
+    team = loaded(source, best, greedy, trust)
+    built, _ = task_for([source], [team], task, env_args, trust)
+    return find_team(team, built.spec), built
 
 
-def steps_to_play(source: TeamSource, steps: int | None) -> int | None:
-    """`steps`, or else the `test_steps` of the run that holds the policy."""
-    if steps is not None or isinstance(source, Team):
+def steps_to_play(sources: Sequence[Any], steps: int | None) -> int | None:
+    """`steps`, or else the `test_steps` of the first run among the `sources`."""
+    source = next(filter(names_run, sources), None)
+    if steps is not None or source is None:
         return steps
     run = policy_path(source).parent
     if (run / CONFIG).is_file() and (run / RECORD).is_file():
@@ -98,13 +123,25 @@ def steps_to_play(source: TeamSource, steps: int | None) -> int | None:
     return None
 
 
-def batch_evaluator(
-    team: Team, task: Task, episodes: int, team_reward: str, steps: int | None
-) -> Evaluator | None:
-    """Only a whole team from one run, seated as it was trained, can play in batches."""
-    if not isinstance(team, TrainedTeam) or team.spec.names != task.spec.names:
-        return None
-    return Evaluator(task, team.policy.spec, episodes, team_reward, team.greedy, steps)
+@contextmanager
+def showing_progress(episodes: int, verbose: bool) -> Iterator[Between]:
+    display = Display(verbose)
+    display.start()
+    try:
+        yield partial(display.evaluating, episodes)
+    finally:
+        display.stop()
+
+
+def score_teams(
+    teams: Sequence[Team], task: Task, playing: Playing, team_reward: str, verbose: bool
+) -> list[Evaluation]:
+    """Each on the same episodes. None is played until all are seen to fit the task."""
+    for team in teams:
+        team.for_task(task.spec)
+    scorer = Scorer(task, playing.episodes, playing.team_reward or team_reward, playing.steps)
+    with closing(scorer), showing_progress(playing.episodes, verbose) as between:
+        return scorer.score_alike(teams, [playing.seed, TEST], between)
 
 
 def evaluate(
@@ -112,6 +149,7 @@ def evaluate(
     task: Any = None,
     episodes: int = 100,
     *,
+    against: TeamSource | None = None,
     seed: int = 0,
     env_args: Mapping[str, Any] | None = None,
     best: bool = False,
@@ -121,28 +159,24 @@ def evaluate(
     trust: bool = False,
     verbose: bool = False,
 ) -> Evaluation:
-    """Score a team, a run folder or a policy file, on episodes that training never drew.
+    """Score a team on episodes that training never drew.
+
+    A team is a run folder, a policy file, `"random"`, `"module:function"`, such a function itself,
+    or a `Team`. `against` is another team to play on the same episodes, for a paired difference;
+    `best` and `greedy` do not apply to it.
 
     One `seed` gives every team the same episodes. `steps` is the most that are scored in each.
     `trust` allows the code that someone else's run names. `verbose` shows progress.
     """
+    sources = [team] if against is None else [team, against]
     asked = {"episodes": episodes, "seed": seed, "team_reward": team_reward}
-    playing = validate(Playing, asked | {"steps": steps_to_play(team, steps)}, "argument")
-    episodes, steps, stream = playing.episodes, playing.steps, [playing.seed, TEST]
-    team, built = team_and_task(team, task, env_args, best, greedy, trust)
-    seated = team.for_task(built.spec)
-    trained = team if isinstance(team, TrainedTeam) else None
-    joined = playing.team_reward or (trained.origin if trained else built.spec).team_reward
-    display = Display(verbose)
-    between = partial(display.evaluating, episodes)
-    display.start()
-    try:
-        if trained and (evaluator := batch_evaluator(team, built, episodes, joined, steps)):
-            with closing(evaluator):
-                return evaluator(trained.policy, stream, between)
-        return evaluate_team(seated, built, episode_seeds(stream, episodes), joined, steps, between)
-    finally:
-        display.stop()
+    playing = validate(Playing, asked | {"steps": steps_to_play(sources, steps)}, "argument")
+    teams = [loaded(team, best, greedy, trust)]
+    teams += [loaded(other, False, None, trust) for other in sources[1:]]
+    built, joined = task_for(sources, teams, task, env_args, trust)
+    teams = [find_team(each, built.spec) for each in teams]
+    own, *other = score_teams(teams, built, playing, joined, verbose)
+    return own if against is None else own.paired_with(other[0], team_name(against))
 
 
 def parallel_env(task: str, render_mode: str | None = None, **env_args: Any) -> Any:

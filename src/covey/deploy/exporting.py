@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from covey.core.errors import RunError, SettingsError, missing_extra
-from covey.deploy.evaluating import TeamSource, as_team
+from covey.deploy.evaluating import loaded
 from covey.policies.spec import PolicySpec
 from covey.policies.team import TrainedTeam
 from covey.storage.files import replacing, write_text, writing
+from covey.training.teams import TeamSource
 
 DESCRIPTION = "policy.json"
 _PLAIN_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z][\w-]{0,59}", re.ASCII | re.I)
@@ -74,7 +75,7 @@ def export(
         raise missing_extra("exporting", "export")
     from covey.deploy.onnx.model import EXPORT_FORMAT, convert
 
-    team, folder = as_team(team, best, greedy, trust), Path(out).expanduser()
+    team, folder = loaded(team, best, greedy, trust), Path(out).expanduser()
     if not isinstance(team, TrainedTeam):
         raise SettingsError("only a whole team from one run can be exported; export each run")
     files = model_files(team.spec.names)

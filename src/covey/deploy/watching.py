@@ -3,7 +3,6 @@
 import itertools
 import sys
 from collections.abc import Iterator, Mapping
-from functools import partial
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
@@ -14,14 +13,14 @@ from pydantic import Field
 
 from covey.config.validation import Count, Model, validate
 from covey.core.errors import SettingsError, missing_extra
-from covey.deploy.evaluating import TeamSource, batch_evaluator, steps_to_play, team_and_task
+from covey.deploy.evaluating import steps_to_play, team_and_task
 from covey.envs.base import EnvPool
-from covey.envs.preprocessing import as_trained, read_as
-from covey.envs.registry import Task, open_pool
-from covey.policies.team import Team, TrainedTeam
+from covey.envs.registry import open_pool
 from covey.storage.files import replacing, writing
-from covey.training.evaluation import one_episode, play_team
+from covey.training.playing import play_pool
 from covey.training.scores import episode_seeds, usual_steps
+from covey.training.seating import Seating, seat_team
+from covey.training.teams import TeamSource, names_run, team_name
 from covey.training.trainer import TEST
 
 DEFAULT_NAME = "watch.gif"
@@ -36,18 +35,13 @@ class Filming(Model):
     steps: Count | None = Field(ge=1)
 
 
-def _pictures(team: Team, task: Task, pool: EnvPool, filming: Filming) -> Iterator[Image.Image]:
-    """The team plays as `evaluate` would have it, so that it also draws the same actions."""
-    if isinstance(team, TrainedTeam) and (alone := batch_evaluator(team, task, 1, "mean", None)):
-        play = partial(alone.play_pool, alone.prepared(team.policy))
-    else:
-        play = partial(play_team, team.for_task(task.spec), "mean")
-    limit, unfinished = filming.steps or usual_steps(task.spec), 0
+def _pictures(seating: Seating, pool: EnvPool, filming: Filming) -> Iterator[Image.Image]:
+    limit, unfinished = filming.steps or usual_steps(pool.spec), 0
     for seeds in episode_seeds([filming.seed, TEST], filming.episodes):
-        for _, ended in one_episode(play(pool, seeds[None]), limit):  # noqa: B007
+        for steps in play_pool(seating, pool, seeds[None], limit):  # noqa: B007
             picture = Image.fromarray(pool.render())
             yield picture
-        unfinished += not ended[0]
+        unfinished += not (steps.outcome.terminated | steps.outcome.truncated)[0]
         yield from itertools.repeat(picture, round(PAUSE_SECONDS * filming.fps))
     if unfinished:
         print(
@@ -105,22 +99,19 @@ def watch(
 
     They are the episodes that `evaluate` scores with the same `seed`.
     """
-    asked = {"episodes": episodes, "seed": seed, "fps": fps, "steps": steps_to_play(team, steps)}
+    asked = {"episodes": episodes, "seed": seed, "fps": fps, "steps": steps_to_play([team], steps)}
     filming = validate(Filming, asked, "argument")
     if out is None:
-        home = Path() if isinstance(team, Team) else Path(team).expanduser()
+        home = Path(team_name(team)).expanduser() if names_run(team) else Path()
         out = (home if home.is_dir() else Path()) / DEFAULT_NAME
     path = Path(out).expanduser().absolute()
     if (write := _WRITERS.get(path.suffix.lower())) is None:
         raise SettingsError(f"cannot write {path}: the name must end in {' or '.join(_WRITERS)}")
     if write is _write_mp4 and find_spec("av") is None:
         raise missing_extra("video other than a .gif", "video")
-    team, built = team_and_task(team, task, env_args, best, greedy, trust)
-    team.for_task(built.spec)  # refuses other spaces
-    if isinstance(team, TrainedTeam) and team.spec.names == built.spec.names:
-        built = read_as(built, as_trained(built.spec, team.spec))  # as it plays in batches
-    with open_pool(built, 1, render=True) as pool:
-        pictures = _pictures(team, built, pool, filming)
+    seating = seat_team(*team_and_task(team, task, env_args, best, greedy, trust))
+    with open_pool(seating.task, 1, render=True) as pool:
+        pictures = _pictures(seating, pool, filming)
         first = next(pictures)
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -16,6 +16,7 @@ from typing import Any
 
 from covey.config.files import read_yaml
 from covey.core.errors import RunError, SettingsError
+from covey.core.text import printable
 from covey.storage.folder import RunFolder, file_name, require_unused
 from covey.studies.execute.dispatch import dispatching
 from covey.studies.execute.tally import Tally
@@ -37,7 +38,6 @@ from covey.studies.plan.runs import (
     write_manifest,
 )
 from covey.studies.report.report import Report, read_report
-from covey.studies.text import printable
 from covey.studies.tuning import Search, plan_searches
 
 

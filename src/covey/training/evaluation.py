@@ -1,61 +1,90 @@
-"""Play exactly the episodes asked for: a policy in batches, or any team agent by agent."""
+"""Score a team on exactly the episodes asked for."""
 
-import itertools
-import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, lru_cache, partial
+from collections.abc import Callable, Sequence
+from functools import partial
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from covey.core.encoding import action_shape, decode_mask, encode_action
-from covey.core.errors import TaskError
-from covey.core.observations import decode_observation
-from covey.core.trajectories import Array
-from covey.envs.base import Env, EnvPool
+from covey.envs.base import Env
 from covey.envs.preprocessing import as_trained, read_as
-from covey.envs.registry import Task, open_pool
-from covey.envs.vector.batch import select, slot_keys
+from covey.envs.registry import Task
 from covey.policies.policy import Policy
 from covey.policies.spec import PolicySpec
 from covey.policies.team import Team
-from covey.storage.run_state import Cursor
-from covey.training.rollout import Collector, PoolSteps
-from covey.training.scores import CUT, LENGTH, Evaluation, episode_seeds, score, usual_steps
-
-COMPILED_BATCH, PYTHON_BATCH = 256, 16
-LONGEST_ROLLOUT, BLIND_ROLLOUT = 32, 8
+from covey.training.actors import WholeTeam
+from covey.training.playing import Player
+from covey.training.scores import Episodes, Evaluation, episode_seeds, score, usual_steps
+from covey.training.seating import Seating, seat_team
 
 Between = Callable[[int], None]
 """Is told often how many episodes are done, and may raise to give up."""
-Standing = tuple[np.ndarray, np.ndarray]
-"""Each episode's return, length and `won` so far, and whether it has just ended."""
 
 
-def _even_share(total: int, most: int) -> int:
-    """The size of the fewest equal parts, of at most `most`, that cover `total`."""
-    return math.ceil(total / math.ceil(total / most))
+class Scorer:
+    """Scores any teams on one task. It keeps its environments open until it is closed."""
+
+    def __init__(self, task: Task, episodes: int, team_reward: str, steps: int | None) -> None:
+        """`steps` is the most that are scored in an episode."""
+        self.task, self.episodes, self.team_reward, self.steps = task, episodes, team_reward, steps
+        self._players: list[Player] = []
+
+    def score_team(
+        self, team: Team, seed: Sequence[int], between: Between = lambda _: None
+    ) -> Evaluation:
+        return self._score(seat_team(team, self.task), seed, between)
+
+    def score_alike(
+        self, teams: Sequence[Team], seed: Sequence[int], between: Between = lambda _: None
+    ) -> list[Evaluation]:
+        """If one team's episodes have to be cut short, every team's are cut at that step."""
+        scores = [self.score_team(team, seed, between) for team in teams]
+        self.steps = min(
+            (each.step_limit for each in scores if each.step_limit), default=self.steps
+        )
+        return [
+            self.score_team(team, seed, between)
+            if self.steps and scored.lengths.max() > self.steps
+            else scored
+            for team, scored in zip(teams, scores, strict=True)
+        ]
+
+    def _score(self, seating: Seating, seed: Sequence[int], between: Between) -> Evaluation:
+        play, seeds = partial(self._rollouts, seating, between), episode_seeds(seed, self.episodes)
+        return score(play, seeds, self.task.spec, self.steps, self.team_reward)
+
+    def _player(self, task: Task) -> Player:
+        """One for each way in which teams read the task."""
+        for player in self._players:
+            if player.task.spec == task.spec:
+                return player
+        self._players.append(Player(task, self.episodes))
+        return self._players[-1]
+
+    def _rollouts(
+        self, seating: Seating, between: Between, seeds: np.ndarray, limit: int
+    ) -> Episodes:
+        episodes, done = Episodes.blank(len(seeds)), 0
+        shares = 1 if self.team_reward == "sum" else self.task.spec.n_agents
+        between(done)
+        for steps in self._player(seating.task).play(seating, seeds, limit):
+            episode, outcome, last = steps.episode, steps.outcome, steps.last
+            np.add.at(episodes.returns, episode, outcome.rewards.sum(1, dtype=float) / shares)
+            for key, values in outcome.info.items():
+                reported = np.isfinite(values) & (steps.step > 0)
+                episodes.report(key, episode[reported], values[reported])
+            if last.any():
+                episodes.lengths[episode[last]] = steps.step[last]
+                episodes.cut[episode[last]] = ~(outcome.terminated | outcome.truncated)[last]
+            between(done := done + int(last.sum()))
+        return episodes
+
+    def close(self) -> None:
+        while self._players:
+            self._players.pop().close()
 
 
-@lru_cache(maxsize=16)
-def _player(collector: Collector, env: Env | None) -> tuple[Collector, Callable]:
-    """The collector comes back too, since it holds the compiled code for pools."""
-
-    def play(policy: Policy, cursor: Cursor, seeds: Array, slots_played: Array) -> tuple:
-        assert env is not None
-        starts = slots_played == 0
-        timestep = cursor.timestep._replace(ended=jnp.logical_or(cursor.timestep.ended, starts))
-        cursor = cursor._replace(timestep=timestep, key=select(starts, seeds, cursor.key))
-        keys = slot_keys(seeds[:, 0], slots_played, collector.horizon)
-        cursor, rollout = collector.collect(env, policy, cursor, keys)
-        return cursor, rollout.episodes, rollout.finished
-
-    return collector, jax.jit(play)
-
-
-class Evaluator:
-    """Plays whole teams in batches. It keeps its environments open until it is closed."""
+class Evaluator(Scorer):
+    """Scores a run's policies as it trains."""
 
     def __init__(
         self,
@@ -66,141 +95,23 @@ class Evaluator:
         greedy: bool,
         steps: int | None = None,
     ) -> None:
-        """`steps` is the most that are scored in an episode."""
-        task = read_as(task, as_trained(task.spec, policy_spec.team))
-        self.task, self.episodes, self.steps = task, episodes, steps
-        env = task if isinstance(task, Env) else None
-        self.size = _even_share(episodes, COMPILED_BATCH if env else PYTHON_BATCH)
-        # Episodes start only where rollouts do, so little of the last one should be left over.
-        longest = task.spec.max_steps
-        horizon = _even_share(longest + 1, LONGEST_ROLLOUT) if longest else BLIND_ROLLOUT
-        collector = Collector(policy_spec, horizon, team_reward, ("won",), greedy=greedy)
-        self.collector, self._play = _player(collector, env)
-        self._pools: dict[int, EnvPool] = {}
+        super().__init__(task, episodes, team_reward, steps)
+        self._as_trained = read_as(task, as_trained(task.spec, policy_spec.team))
+        self.greedy = greedy
 
     def __call__(
-        self, policy: Policy, seed: Sequence[int], between: Between = lambda _: None
+        self,
+        policy: Policy,
+        seed: Sequence[int],
+        between: Between = lambda _: None,
+        *,
+        at_random: bool = False,
     ) -> Evaluation:
-        play = partial(self._rollouts, self.prepared(policy), between)
-        seeds, spec = episode_seeds(seed, self.episodes), self.task.spec
-        evaluation = score(play, seeds, spec, self.steps, self.collector.team_reward)
-        never_ends = evaluation.cut_episodes == self.episodes
-        if never_ends and evaluation.step_limit == usual_steps(spec) and self._pools:
+        """With `at_random`, the score of a random team, which needs nothing more compiled."""
+        seating = Seating(self._as_trained, WholeTeam.of(policy, self.greedy, at_random))
+        evaluation = self._score(seating, seed, between)
+        never_ends = evaluation.cut_episodes == self.episodes and not at_random
+        usual = evaluation.step_limit == usual_steps(self.task.spec)
+        if never_ends and usual and not isinstance(self.task, Env):
             self.steps = evaluation.step_limit  # in Python, finding that out again is slow
         return evaluation
-
-    def prepared(self, policy: Policy) -> Policy:
-        return jax.device_put(policy.for_play(self.collector.greedy))
-
-    @cached_property
-    def _blank_cursor(self) -> Cursor:
-        """Kept, since finding its shapes traces the task."""
-        assert isinstance(self.task, Env)
-        return self.collector.start_compiled(self.task, [0], self.size)
-
-    def _rollouts(
-        self, policy: Policy, between: Between, seeds: np.ndarray, limit: int
-    ) -> np.ndarray:
-        """An environment takes the next episode once it is free. A pool must reset all at once."""
-        compiled = isinstance(self.task, Env)
-        size = self.size if compiled or len(seeds) > 1 else 1
-        rows, started, done = np.zeros((len(seeds), 4)), 0, 0
-        episode, busy = np.zeros(size, int), np.zeros(size, bool)
-        slots_played = np.zeros(size, np.uint32)
-        if compiled:
-            cursor = self._blank_cursor
-        elif size not in self._pools:
-            self._pools[size] = open_pool(self.task, size)
-        while done < len(seeds):
-            between(done)
-            if compiled or not busy.any():
-                free = np.flatnonzero(~busy)[: len(seeds) - started]
-                episode[free] = started + np.arange(len(free))
-                busy[free], slots_played[free], started = True, 0, started + len(free)
-                if not compiled:
-                    standings = self.play_pool(policy, self._pools[size], seeds[episode])
-            if compiled:
-                cursor, *played = self._play(policy, cursor, seeds[episode], slots_played)
-                so_far, ended = map(np.asarray, played)
-                slots_played = slots_played + self.collector.horizon
-            else:
-                so_far, ended = (array[None] for array in next(standings))
-            over = (ended | (so_far[..., LENGTH] >= limit)) & busy
-            which = np.flatnonzero(over.any(0))
-            when = over.argmax(0)[which]
-            rows[episode[which]] = np.column_stack([so_far[when, which], ~ended[when, which]])
-            busy[which], done = False, done + len(which)
-        return rows
-
-    def play_pool(self, policy: Policy, pool: EnvPool, seeds: np.ndarray) -> Iterator[Standing]:
-        """Start an episode in each environment, and yield after the reset and each step."""
-        steps = PoolSteps(pool, seeds=seeds[:, 0])
-        start = self.collector.start([0], None, steps.first)._replace(key=seeds)
-        for cursor, _ in self.collector.play_slots(steps, policy, start):
-            yield np.asarray(cursor.episode), np.asarray(cursor.timestep.ended)
-
-    def close(self) -> None:
-        while self._pools:
-            self._pools.popitem()[1].close()
-
-
-def play_team(team: Team, team_reward: str, pool: EnvPool, seeds: np.ndarray) -> Iterator[Standing]:
-    """As `Evaluator.play_pool`, for any team, in a pool of one."""
-    spec, shares = pool.spec, 1 if team_reward == "sum" else pool.spec.n_agents
-    env_seed, team_seed = seeds[0].tolist()
-    seen = pool.reset([env_seed])
-    team.reset(team_seed)
-    total, won = 0.0, np.nan
-    yield np.array([[total, 0, won]]), np.zeros(1, bool)
-    continuous = spec.action_kind == "box"
-    shape = (1, *action_shape(spec))
-    for length in itertools.count(1):
-        observations, masks = {}, {}
-        for index, name in enumerate(spec.names):
-            if seen.alive is None or seen.alive[0, index]:
-                image = None if seen.image is None else seen.image[0, index]
-                observations[name] = decode_observation(spec, index, seen.vector[0, index], image)
-                if seen.action_mask is not None and not continuous:
-                    masks[name] = decode_mask(spec, index, seen.action_mask[0, index])
-        actions = np.zeros(shape, np.float32 if continuous else np.int32)
-        for name, action in team.act(observations, masks).items():
-            try:
-                actions[0, spec.names.index(name)] = encode_action(
-                    spec, spec.names.index(name), action
-                )
-            except ValueError as error:
-                raise TaskError(f"{name}: {error}") from None
-        seen, outcome = pool.step(actions)
-        total += float(outcome.rewards.sum() / shares)
-        if "won" in outcome.info and not np.isnan(outcome.info["won"][0]):
-            won = outcome.info["won"][0]
-        yield np.array([[total, length, won]]), outcome.terminated | outcome.truncated
-
-
-def one_episode(standings: Iterator[Standing], limit: int) -> Iterator[Standing]:
-    """A pool of one, until its episode ends or has had `limit` steps."""
-    for so_far, ended in standings:
-        yield so_far, ended
-        if ended[0] or so_far[0, LENGTH] >= limit:
-            return
-
-
-def evaluate_team(
-    team: Team,
-    task: Task,
-    seeds: np.ndarray,
-    team_reward: str,
-    steps: int | None,
-    between: Between,
-) -> Evaluation:
-    def play(seeds: np.ndarray, limit: int) -> np.ndarray:
-        rows = np.zeros((len(seeds), 4))
-        for done, row in enumerate(rows):
-            standings = play_team(team, team_reward, pool, seeds[done, None])
-            for so_far, ended in one_episode(standings, limit):
-                row[:CUT], row[CUT] = so_far[0], not ended[0]
-                between(done)
-        return rows
-
-    with open_pool(task, 1) as pool:
-        return score(play, seeds, task.spec, steps, team_reward)

@@ -1,14 +1,15 @@
 """Which episodes a seed stands for, how long they are played, and the score that results."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from covey.core.errors import TaskError
 from covey.core.spec import TeamSpec
 from covey.core.terminal import readable
+from covey.core.text import printable
 from covey.maths.intervals import mean_band
 
 CONTINUING_STEPS = 1_000
@@ -17,9 +18,33 @@ TRIAL_STEPS = 10_000
 """How far one episode is followed, to tell a long task from one that does not end."""
 LONGEST_EPISODE = 100_000
 
-RETURN, LENGTH, WON, CUT = range(4)
-Play = Callable[[np.ndarray, int], np.ndarray]
-"""From episodes' seeds and the most steps to play, to a row of the columns above for each."""
+RETURN, LENGTH = range(2)
+"""The first columns of `Cursor.episode`."""
+Interval = tuple[float, float] | None
+
+
+class Episodes(NamedTuple):
+    """What each episode came to."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    cut: np.ndarray
+    info: dict[str, np.ndarray]
+
+    @classmethod
+    def blank(cls, count: int) -> Self:
+        return cls(np.zeros(count), np.zeros(count, int), np.zeros(count, bool), {})
+
+    def report(self, key: str, episodes: np.ndarray, values: np.ndarray) -> None:
+        """Of several values for one episode, the last is kept."""
+        if len(episodes):
+            if key not in self.info:
+                self.info[key] = np.full(len(self.returns), np.nan)
+            self.info[key][episodes] = values
+
+
+Play = Callable[[np.ndarray, int], Episodes]
+"""Takes the episodes' seeds and the most steps to play."""
 
 
 def episode_seeds(seed: Sequence[int], episodes: int) -> np.ndarray:
@@ -36,8 +61,23 @@ def usual_steps(spec: TeamSpec) -> int:
     return max(time_limit(spec) or 0, CONTINUING_STEPS)
 
 
+def mean_and_interval(values: np.ndarray) -> tuple[float, Interval]:
+    """With Student's 95% interval, which one value does not have. NaNs are left out."""
+    known = values[~np.isnan(values)]
+    mean, low, high = mean_band(known)
+    return float(mean), (float(low), float(high)) if len(known) > 1 else None
+
+
+def describe_mean(values: np.ndarray) -> str:
+    mean, interval = mean_and_interval(values)
+    bounds = " (95% interval {} to {})".format(*map(readable, interval)) if interval else ""
+    return readable(mean) + bounds
+
+
 @dataclass(frozen=True)
 class Evaluation:
+    """A team's score. `print` it, or take `summary()` for plain data."""
+
     returns: np.ndarray
     """The team's return in each episode."""
     lengths: np.ndarray
@@ -47,19 +87,53 @@ class Evaluation:
     cut_episodes: int = 0
     """How many episodes had not ended after `step_limit` steps, and were scored over those."""
     step_limit: int | None = None
+    info: dict[str, np.ndarray] = field(default_factory=dict)
+    """Each numeric `info` key's last value in each episode, or NaN where there was none."""
+    against: Evaluation | None = None
+    """Another team's score on the same episodes, if one was asked for."""
+    against_name: str = ""
 
     @property
     def mean_return(self) -> float:
         return float(self.returns.mean())
 
     @property
-    def interval(self) -> tuple[float, float] | None:
+    def interval(self) -> Interval:
         """Student's 95% interval for the mean. One episode has none."""
-        _, low, high = mean_band(self.returns)
-        return (float(low), float(high)) if len(self.returns) > 1 else None
+        return mean_and_interval(self.returns)[1]
+
+    def paired_with(self, other: Evaluation, name: str) -> Self:
+        """This score, set against `other`, which is of the same episodes."""
+        return replace(self, against=other, against_name=name)
+
+    @property
+    def difference(self) -> float | None:
+        """The mean return minus that of the team in `against`."""
+        return self.against and self.mean_return - self.against.mean_return
+
+    @property
+    def difference_interval(self) -> Interval:
+        """The 95% interval for `difference`, from the episodes taken in pairs."""
+        return self.against and mean_and_interval(self.returns - self.against.returns)[1]
+
+    @property
+    def verdict(self) -> str | None:
+        """`better` or `worse` where the interval leaves out 0; otherwise `same` or `unclear`."""
+        if self.against is None:
+            return None
+        low, high = self.difference_interval or (-np.inf, np.inf)
+        if low > 0 or high < 0:
+            return "better" if low > 0 else "worse"
+        return "same" if low == high else "unclear"
 
     def summary(self) -> dict[str, Any]:
         cut = {"cut_episodes": self.cut_episodes, "step_limit": self.step_limit}
+        paired = self.against and {
+            "difference": self.difference,
+            "difference_interval": self.difference_interval,
+            "verdict": self.verdict,
+            "against": {"name": self.against_name, **self.against.summary()},
+        }
         return {
             "mean_return": self.mean_return,
             "interval": self.interval,
@@ -69,6 +143,11 @@ class Evaluation:
             "team_reward": self.team_reward,
             "episodes": len(self.returns),
             "returns": self.returns.tolist(),
+            "info": {
+                key: dict(zip(("mean", "interval"), mean_and_interval(values), strict=True))
+                for key, values in self.info.items()
+            },
+            **(paired or {}),
         }
 
     def cut_notice(self) -> str:
@@ -77,10 +156,9 @@ class Evaluation:
             f"{'was' if self.cut_episodes == 1 else 'were'} scored over {self.step_limit:,} steps"
         )
 
-    def __str__(self) -> str:
-        text, count = f"mean return {readable(self.mean_return)}", len(self.returns)
-        if self.interval:
-            text += " (95% interval {} to {})".format(*map(readable, self.interval))
+    def headline(self) -> str:
+        """The score in one line."""
+        text, count = f"mean return {describe_mean(self.returns)}", len(self.returns)
         if self.win_rate is not None:
             text += f", win rate {self.win_rate:.1%}"
         text += f" over {count:,} episode{'s' * (count != 1)}"
@@ -88,23 +166,58 @@ class Evaluation:
             text += f"; {self.cut_notice()}"
         return f"{text}; team reward: the {self.team_reward} over agents"
 
+    def comparison(self) -> str:
+        """The verdict on the team in `against`, in one line."""
+        assert self.against is not None
+        verdict = {
+            "better": "Better than",
+            "worse": "Worse than",
+            "same": "The same in every episode as",
+            "unclear": "No clear difference from",
+        }[str(self.verdict)]
+        return (
+            f"{verdict} {printable(self.against_name)}, which scores "
+            f"{readable(self.against.mean_return)} on the same episodes: the difference is "
+            f"{describe_mean(self.returns - self.against.returns)}"
+        )
+
+    def _info_line(self, key: str) -> str:
+        values = self.info[key]
+        line = f"  {printable(key)}: {describe_mean(values)}"
+        if missing := int(np.isnan(values).sum()):
+            line += f" in the {len(values) - missing:,} episodes that report it"
+        if self.against and key in self.against.info:
+            theirs = self.against.info[key]
+            line += f"; {printable(self.against_name)} has {readable(float(np.nanmean(theirs)))}"
+            if not np.isnan(values - theirs).all():
+                line += f", and the difference is {describe_mean(values - theirs)}"
+        return line
+
+    def __str__(self) -> str:
+        lines = [self._info_line(key) for key in self.info if key != "won" or self.against]
+        return "\n".join([self.headline(), *lines, *([self.comparison()] if self.against else [])])
+
 
 def score(
     play: Play, seeds: np.ndarray, spec: TeamSpec, steps: int | None, team_reward: str
 ) -> Evaluation:
     """Play for at most `steps` an episode. With None, to the end, if the task has one."""
     limit = steps or usual_steps(spec)
-    rows = play(seeds, limit)
-    unfinished = np.flatnonzero(rows[:, CUT])
+    returns, lengths, cut, info = played = play(seeds, limit)
+    unfinished = np.flatnonzero(cut)
     # The first alone decides, so that asking for more episodes changes no earlier one.
-    if steps is None and len(unfinished) and not play(seeds[unfinished[:1]], TRIAL_STEPS)[0, CUT]:
+    if steps is None and len(unfinished) and not play(seeds[unfinished[:1]], TRIAL_STEPS).cut[0]:
         limit = LONGEST_EPISODE
-        rows[unfinished] = play(seeds[unfinished], limit)
-    returns, lengths, won, cut = rows.T
+        again = play(seeds[unfinished], limit)
+        returns[unfinished], lengths[unfinished], cut[unfinished] = again[:3]
+        for key, values in again.info.items():
+            played.report(key, unfinished, values)
     if not np.isfinite(returns).all():
         raise TaskError("the task gave a NaN or infinite reward in an evaluation")
-    win_rate = None if np.isnan(won).all() else float(np.nan_to_num(won).mean())
-    count = int(cut.sum())
+    win_rate, count = None, int(cut.sum())
+    if "won" in info:  # where only wins are reported, the other episodes were lost
+        win_rate = float(np.nan_to_num(info["won"], copy=False).mean())
+    info = dict(sorted(info.items()))
     return Evaluation(
-        returns, lengths.astype(int), win_rate, team_reward, count, limit if count else None
+        returns, lengths, win_rate, team_reward, count, limit if count else None, info
     )

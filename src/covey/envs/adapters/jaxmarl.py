@@ -263,8 +263,13 @@ class JaxMarlEnv(Env):
         return self._state(observations, inner, alive, steps), outcome
 
     def _info(self, infos: Mapping[str, Any]) -> dict[str, Array]:
+        def is_number(value: Any) -> bool:
+            shapes = {getattr(leaf, "shape", None) for leaf in jax.tree.leaves(value)}
+            return bool(shapes) and shapes <= {(), (self.spec.n_agents,)}
+
         info = {}
-        for name in self.log_info:
+        numbers = (name for name in infos if isinstance(name, str) and is_number(infos[name]))
+        for name in (*numbers, *self.log_info):
             if name in infos:
                 means = [jnp.mean(leaf) for leaf in jax.tree.leaves(infos[name])]
                 info[name] = jnp.mean(jnp.array(means, jnp.float32))

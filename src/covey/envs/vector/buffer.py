@@ -12,6 +12,7 @@ from covey.core.observations import direct_view, encode_observation
 from covey.core.spaces import Composite, Discrete
 from covey.envs.adapters.base import Adapter
 from covey.envs.vector.config import VectorConfig
+from covey.envs.vector.info import write_report
 
 BROKEN_STATE = "has a state() that fails"
 
@@ -135,6 +136,8 @@ class BufferWriter:
         return dict.fromkeys(self.index_of, _reward(reward, "the team") / shares)
 
     def info(self, info: Any) -> None:
+        if self.config.reports_all_info:
+            self.row["report"][...] = write_report(info, self.index_of.keys(), self._reports)
         if type(info) is dict and all(type(own) is dict and not own for own in info.values()):
             self.row["info"].fill(math.nan)
             return

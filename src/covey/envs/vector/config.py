@@ -8,6 +8,7 @@ import numpy as np
 from covey.core.encoding import action_shape
 from covey.core.spec import TeamSpec
 from covey.envs.adapters.factory import EnvFactory
+from covey.envs.vector.info import REPORT_BYTES
 
 STILL_LISTED, NOT_FLAGGED = range(2)
 UNCLEAR_ENDS = (
@@ -34,6 +35,8 @@ class VectorConfig:
     """Whether each copy gets its own `random` and `numpy.random` global state."""
     rebuilds: bool
     """Whether only a new copy is sure to repeat a seed's episodes."""
+    reports_all_info: bool = False
+    """Whether a step's `info` also holds whatever other numbers the environment reported."""
 
     def buffer_dtype(self) -> np.dtype:
         """One copy's record: its actions going in, and its results and progress coming out."""
@@ -51,6 +54,8 @@ class VectorConfig:
             ("truncated", "?"),
             ("unclear_ends", "?", (len(UNCLEAR_ENDS),)),
         ]
+        if self.reports_all_info:
+            fields.append(("report", f"S{REPORT_BYTES}"))
         if self.has_masks:
             fields.append(("action_mask", "?", slots))
         if self.has_alive:

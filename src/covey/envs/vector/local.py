@@ -135,7 +135,7 @@ class EnvCopy:
         self.alive = alive
         writer.rewards(rewards)
         writer.observations(observations, info, alive, self.ended)
-        if self.config.info_keys:
+        if self.config.info_keys or self.config.reports_all_info:
             writer.info(info)
 
     def _staying(

@@ -12,6 +12,7 @@ from covey.core.trajectories import Observation, Outcome
 from covey.envs.base import EnvPool
 from covey.envs.random_play import faults
 from covey.envs.vector.config import UNCLEAR_ENDS, VectorConfig
+from covey.envs.vector.info import read_reports
 
 
 @cache
@@ -55,6 +56,8 @@ class PythonPool(EnvPool):
         self._stepped = True
         if outcome.info:
             self._follow_info(outcome)
+        if self.config.reports_all_info:
+            outcome = outcome._replace(info=read_reports(self._columns["report"]) | outcome.info)
         return observation, outcome
 
     def _follow_info(self, outcome: Outcome) -> None:

@@ -10,10 +10,10 @@ from typing import Any
 from covey.core.cores import usable_cores
 from covey.core.errors import RunError, SettingsError, missing_extra
 from covey.core.processes import can_start_workers
+from covey.core.text import first_line
 from covey.studies.execute.ray_guard import PRIVATE_NODE, private_ray, without_uv_upload
 from covey.studies.execute.worker_setup import Setup
 from covey.studies.execute.workers import SECONDS_TO_SAVE, MachineLost, Pool, Process
-from covey.studies.text import first_line
 
 LOCAL = "local"
 

@@ -13,6 +13,7 @@ from covey.config.trust import remember_task
 from covey.core.errors import SettingsError
 from covey.core.processes import can_start_workers
 from covey.core.terminal import readable
+from covey.core.text import first_line
 from covey.storage.files import write_text
 from covey.storage.folder import RunFolder, policy_path
 from covey.studies.execute.cluster import connected, ray_pool
@@ -22,7 +23,6 @@ from covey.studies.execute.transfer import Mirror, unpack
 from covey.studies.execute.worker_setup import UserCode
 from covey.studies.execute.workers import Died, InProcess, MachineLost, Pool, Request, local_pool
 from covey.studies.plan.runs import DONE, ERROR, PlannedRun, status, write_ingredients
-from covey.studies.text import first_line
 
 MOST_LOSSES = 5
 Judge = Callable[[Mapping[str, float]], bool]

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from covey.core.terminal import shows_bars
-from covey.studies.text import printable
+from covey.core.text import printable
 
 
 class Tally:

@@ -9,6 +9,7 @@ from typing import Any
 
 from covey.algorithms.config_keys import task_keys
 from covey.core.errors import CoveyError, RunError, unknown
+from covey.core.text import first_line, printable
 from covey.storage.folder import CONFIG, RECORD, RunFolder
 from covey.storage.metrics import read_metrics
 from covey.studies.plan.runs import (
@@ -24,7 +25,6 @@ from covey.studies.plan.runs import (
 )
 from covey.studies.report import marl_eval
 from covey.studies.report.records import RunRecord, evaluated
-from covey.studies.text import first_line, printable
 
 OF_THE_TASK = ("task", "env_args", "team_reward")
 PAGE = "report.html"

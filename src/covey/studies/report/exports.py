@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from covey.core.text import spreadsheet_text
 from covey.storage.files import write_text, writing
 from covey.studies.report import marl_eval, tables
 from covey.studies.report.results import Results
-from covey.studies.text import spreadsheet_text
 
 Row = dict[str, Any]
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from covey.core.errors import RunError
+from covey.core.text import printable
 from covey.studies.report.records import RunRecord
-from covey.studies.text import printable
 
 FILE_NAME, FINAL = "marl_eval.json", "absolute_metrics"
 RETURNS = ("return", "episode_return", "mean_episode_return")

@@ -9,12 +9,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from covey.core.errors import SettingsError, unknown
+from covey.core.text import printable
 from covey.maths.intervals import mean_band
 from covey.studies.report import bootstrap
 from covey.studies.report.bootstrap import LEAST_SEEDS, Band, Estimate
 from covey.studies.report.collect import Found
 from covey.studies.report.records import RunRecord, evaluated
-from covey.studies.text import printable
 
 MOST_ARMS_IN_ALL_PAIRS = 12
 MOST_POINTS = 101

@@ -1,0 +1,1 @@
+"""Logs of episodes, as Parquet or CSV tables with a row for each agent and step."""
