@@ -8,6 +8,7 @@ from covey.config.settings import Settings
 from covey.config.validation import Count
 from covey.core.errors import SettingsError
 from covey.core.spec import TeamSpec
+from covey.maths.schedules import lengthening
 
 REPLAY = Condition("replay=true", lambda settings: settings.uses_replay)
 NO_REPLAY = Condition("replay=false, in Q-learning", lambda settings: not settings.uses_replay)
@@ -63,6 +64,15 @@ class ActionValueSettings(Settings):
     decay_step_greedy: Steps | None = setting(
         None, "Steps over which epsilon falls. Unset, a fifth of the run.", traced=True
     )
+    start_lambda: Fraction | None = setting(
+        None,
+        "Lambda at the start, from which it moves to `gae_lambda` or `td_lambda`.",
+        traced=True,
+    )
+
+    def scheduled(self, steps: Any) -> dict[str, Any]:
+        now = lengthening(self.start_lambda, self.td_lambda, steps, self.schedule_steps)
+        return super().scheduled(steps) | {"td_lambda": now}
 
     def completed(self) -> dict[str, Any]:
         return super().completed() | {

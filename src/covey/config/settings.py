@@ -24,7 +24,7 @@ from covey.config.task_names import BUILT_IN_FAMILIES, ENV_TIMEOUT
 from covey.config.validation import Count, Number
 from covey.core.errors import SettingsError
 from covey.core.spec import TeamSpec
-from covey.maths.schedules import linear
+from covey.maths.schedules import lengthening, linear
 
 ADAPTER_SETTINGS = ("log_info", "env_workers", "env_timeout")
 OUTSIDE_TASK = Condition("an outside environment", lambda settings: not settings.built_in_task)
@@ -47,6 +47,15 @@ class JobSettings(SettingGroup):
 
 class RewardSettings(SettingGroup):
     gamma: Fraction = setting(0.99, "The discount.", traced=True)
+    start_gamma: Fraction | None = setting(
+        None, "The discount at the start, from which it grows to `gamma`.", traced=True
+    )
+    schedule_steps: Steps | None = setting(
+        None,
+        "Steps over which each `start_` value of the discount, lambda and the entropy bonus "
+        "moves to its last. Unset, `running_steps` when the run is created.",
+        traced=True,
+    )
     team_reward: Annotated[Literal["mean", "sum"], Lower] | None = setting(
         None, "How the agents' rewards are joined: `mean` or `sum`. Unset, the task's convention."
     )
@@ -248,7 +257,7 @@ class Settings(
     groups: ClassVar[tuple[type[SettingGroup], ...]] = ()
     """What the class was composed of, if it was."""
 
-    # An algorithm's settings override the next six.
+    # An algorithm's settings override the next seven.
 
     @classmethod
     def choose_defaults(cls, draft: Draft, team: TeamSpec | None) -> None:
@@ -260,9 +269,14 @@ class Settings(
         return {
             "log_interval": self.log_interval or max(steps // 100, 1),
             "eval_interval": self.eval_interval or max(steps // 10, 1),
+            "schedule_steps": self.schedule_steps or steps,
             "use_rnn": self.use_rnn or self.memory != "gru",
             "image_layout": "flat" if self.encoder == "dense" else self.image_layout,
         }
+
+    def scheduled(self, steps: Any) -> dict[str, Any]:
+        """The settings that change in training, as they stand after `steps` steps."""
+        return {"gamma": lengthening(self.start_gamma, self.gamma, steps, self.schedule_steps)}
 
     def conflicts(self, new_run: bool) -> dict[str, bool]:
         """Each reason for which the settings could not work, and whether it holds."""

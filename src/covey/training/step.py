@@ -84,6 +84,7 @@ class TrainStep:
         steps, key = common.steps + played.astype(jnp.int32), derive(common.key, common.rollouts)
         clock = Clock(common.rollouts, common.steps, steps, key)
         settings = self.settings.replacing(numbers)
+        settings = settings.replacing(settings.scheduled(common.steps))
         algorithm = self.algorithm(settings, self.collector.policy_spec, shards)
         train = common.train._replace(per_env=per_env.algorithm)
         train, metrics = self._update(algorithm, train, trajectory, clock)

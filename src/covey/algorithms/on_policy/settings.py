@@ -1,11 +1,12 @@
 """The settings of the on-policy actor-critic algorithms."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from covey.algorithms.settings import ActionValueSettings, MinibatchSettings, ValueLossSettings
 from covey.config.fields import Condition, Fraction, Layers, Lower, Positive, setting, switch
 from covey.config.settings import ActorSettings
 from covey.config.validation import Number
+from covey.maths.schedules import geometric, lengthening
 
 
 class ActorCriticSettings(ValueLossSettings, MinibatchSettings, ActorSettings):
@@ -14,6 +15,9 @@ class ActorCriticSettings(ValueLossSettings, MinibatchSettings, ActorSettings):
         None, "The critic's own learning rate. Unset, it follows `learning_rate`.", traced=True
     )
     ent_coef: Number = setting(0.01, "Weight of the entropy bonus.", traced=True, ge=0)
+    start_ent_coef: Number | None = setting(
+        None, "Its weight at the start, from which it moves to `ent_coef`.", traced=True, ge=0
+    )
     vf_coef: Positive = setting(
         0.5,
         "Weight of the critic's loss. The critic has its own optimiser, so this matters only "
@@ -27,6 +31,10 @@ class ActorCriticSettings(ValueLossSettings, MinibatchSettings, ActorSettings):
         0.2, "The largest change.", needs=switch("use_value_clip"), traced=True
     )
 
+    def scheduled(self, steps: Any) -> dict[str, Any]:
+        now = geometric(self.start_ent_coef, self.ent_coef, steps, self.schedule_steps, floor=1e-3)
+        return super().scheduled(steps) | {"ent_coef": now}
+
 
 class GAESettings(ActorCriticSettings):
     gae_lambda: Fraction = setting(
@@ -34,6 +42,15 @@ class GAESettings(ActorCriticSettings):
         "Lambda of the advantages and of the critic's targets; 0 gives the TD error.",
         traced=True,
     )
+    start_lambda: Fraction | None = setting(
+        None,
+        "Lambda at the start, from which it moves to `gae_lambda` or `td_lambda`.",
+        traced=True,
+    )
+
+    def scheduled(self, steps: Any) -> dict[str, Any]:
+        now = lengthening(self.start_lambda, self.gae_lambda, steps, self.schedule_steps)
+        return super().scheduled(steps) | {"gae_lambda": now}
 
 
 class PolicyGradientSettings(ActorCriticSettings):
