@@ -67,7 +67,8 @@ def run_command(line):
 @pytest.mark.slow
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     def capped(model, values, kind):
-        cuts = {name: min(values.get(name, cap), cap) for name, cap in CAPS.items()}
+        caps = {name: cap for name, cap in CAPS.items() if name in model.model_fields}
+        cuts = {name: min(values.get(name) or cap, cap) for name, cap in caps.items()}
         return validate(model, {**values, **cuts}, kind)
 
     validate = resolve.validate

@@ -9,19 +9,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-import jax
-import numpy as np
-
 from covey.config.settings import Settings
-from covey.core.errors import RunError, SettingsError
-from covey.core.formats import NewerFormatError
+from covey.core.errors import RunError
 from covey.envs.preprocessing import as_trained, describe_images
 from covey.envs.registry import Task, task_notices
 from covey.policies.policy import Policy
 from covey.policies.spec import PolicySpec
 from covey.policies.team import TrainedTeam
 from covey.storage import folder as files
-from covey.storage.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from covey.storage.checkpoints import Checkpoint, save_checkpoint
 from covey.storage.curve import draw_curve
 from covey.storage.folder import RunFolder
 from covey.storage.metrics import MetricsLog, Row
@@ -32,6 +28,7 @@ from covey.training.evaluation import Evaluator
 from covey.training.interrupts import deferred_signals
 from covey.training.long_tasks import evaluation_pays, unfinished_episodes
 from covey.training.progress import Display
+from covey.training.resuming import record_so_far, restore, spec_so_far
 from covey.training.scores import Evaluation
 from covey.training.trainer import EVALUATION, TEST, Trainer
 
@@ -46,15 +43,6 @@ class _Interrupted(Exception):
 def _next_multiple(steps: int, interval: int | None) -> int:
     assert interval is not None
     return (steps // interval + 1) * interval
-
-
-def _spec_so_far(folder: RunFolder | Path | None) -> PolicySpec | None:
-    """How a run that is under way reads its task."""
-    if isinstance(folder, RunFolder) and folder.checkpoints():
-        for best in (False, True):
-            with contextlib.suppress(RunError):  # the checkpoint is checked against the task anyway
-                return read_policy(folder.path, best)[0].spec
-    return None
 
 
 class TrainingLoop:
@@ -77,7 +65,7 @@ class TrainingLoop:
             None if resumes or not settings.init_from else read_policy(settings.init_from)[0]
         )
         self._task = task
-        self._build(start_from, _spec_so_far(folder))
+        self._build(start_from, spec_so_far(folder))
         trainer = self.trainer
         self.team_reward = trainer.collector.team_reward
         self._evaluated: dict[int, tuple[int, Evaluation]] = {}
@@ -124,7 +112,11 @@ class TrainingLoop:
         self._id = uuid.uuid4().hex[:16]
         if isinstance(folder, RunFolder):
             self.folder = folder
-            rows = self._restore()
+            self._id = record_so_far(folder).get("id", self._id)
+            if checkpoint := restore(self.trainer, folder, self.display):
+                rows, self._began = checkpoint.rows, self._began - checkpoint.seconds
+            else:
+                self._best = -math.inf  # the run starts again, so any stored best is not its own
             folder.tidy()
             folder.write_settings(self.settings)
         else:
@@ -135,37 +127,6 @@ class TrainingLoop:
         self._last_row = (self.steps, self.seconds)
         self._checkpoint_due = self.seconds + self.settings.checkpoint_seconds
         self._record("running")
-
-    def _restore(self) -> list[Row]:
-        """Load the newest checkpoint, if there is one yet, and return its rows. Writes nothing."""
-        folder, record = self.folder, {}
-        try:
-            record = folder.record()
-        except NewerFormatError:
-            raise
-        except RunError:
-            pass  # it only reports on the run, and is written afresh
-        self._id = record.get("id", self._id)
-        checkpoint, notes = load_checkpoint(folder, self.trainer.state)
-        for note in notes:
-            self.display.say(f"Note: {note}", always=True)
-        if checkpoint is None:
-            if record.get("status") in ("finished", "stopped", "interrupted"):
-                raise RunError(
-                    f"{folder.path} has lost its checkpoints, so it cannot go on; start a new run "
-                    f"from its policy with init_from={folder.path}"
-                )
-            self._best = -math.inf  # the run starts again, so any stored best is not its own
-            return []
-        self.trainer.restore(checkpoint.state, checkpoint.metric_names)
-        self._began -= checkpoint.seconds
-        wanted = self.settings.running_steps
-        if wanted < self.steps and wanted != folder.stored_settings().get("running_steps"):
-            raise SettingsError(
-                f"running_steps={wanted} is the run's whole length, and it has already done "
-                f"{self.steps:,} steps"
-            )
-        return checkpoint.rows
 
     def __enter__(self) -> Self:
         return self
@@ -318,7 +279,7 @@ class TrainingLoop:
         """Returns whether a callback asked to stop."""
         steps, settings, seconds = self.steps, self.settings, self.seconds
         if evaluate:  # before the metrics are taken, so that it can be given up with nothing lost
-            self._require_finite()
+            self.trainer.require_finite()
             self.evaluation(EVALUATION)
             self._score_to_beat()
         row: Row = {"step": steps, **self.trainer.take_metrics()}
@@ -349,18 +310,8 @@ class TrainingLoop:
             self._best = evaluation.mean_return
             self.save_policy(self.folder.path / files.BEST_POLICY)
 
-    def _require_finite(self) -> None:
-        """The last update can spoil the weights before any loss shows it."""
-        learned = jax.tree.leaves(self.trainer.state.common.train)
-        if not all(np.isfinite(np.asarray(leaf)).all() for leaf in learned):
-            raise RunError(
-                f"the networks or their optimiser became NaN or infinite by step {self.steps:,}; "
-                f"learning_rate={self.settings.learning_rate} is probably too high, or the "
-                "rewards too large (see use_rewnorm and reward_scale)"
-            )
-
     def save_policy(self, path: Path) -> None:
-        self._require_finite()
+        self.trainer.require_finite()
         save_policy(path, self.trainer.policy, self.origin)
 
     def save(self) -> None:

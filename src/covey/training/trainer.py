@@ -243,6 +243,16 @@ class Trainer:
                 "use_obsnorm)"
             )
 
+    def require_finite(self) -> None:
+        """The last update can spoil the weights before any loss shows it."""
+        learned = jax.tree.leaves(self.state.common.train)
+        if not all(np.isfinite(np.asarray(leaf)).all() for leaf in learned):
+            raise RunError(
+                f"the networks or their optimiser became NaN or infinite by step {self.steps:,}; "
+                f"learning_rate={self.settings.learning_rate} is probably too high, or the "
+                "rewards too large (see use_rewnorm and reward_scale)"
+            )
+
     def take_metrics(self) -> dict[str, float]:
         """The means since this was last called."""
         common, per_env = self.state
