@@ -7,12 +7,22 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from covey.core.trajectories import Array
 from covey.networks.layers import weight_gradient
 
 Gates = Sequence[Array]
 """One array each for the reset gate, the update gate and the candidate."""
+LONGEST_MEMORY = 128
+
+
+def update_gate_bias(width: int) -> np.ndarray:
+    """Units start out remembering for 2 to `LONGEST_MEMORY` steps (Tallec and Ollivier 2018).
+
+    With no bias, all halve their memory at each step, and no gradient reaches a distant cue.
+    """
+    return np.linspace(0, np.log(LONGEST_MEMORY - 1), width, dtype=np.float32)
 
 
 def _cell(from_input: Gates, from_memory: Gates, memory: Array) -> Array:

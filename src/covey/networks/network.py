@@ -14,7 +14,7 @@ from covey.core.spec import TeamSpec
 from covey.core.trajectories import Array
 from covey.networks import own
 from covey.networks.architecture import Architecture
-from covey.networks.gru import gru
+from covey.networks.gru import gru, update_gate_bias
 from covey.networks.inputs import Inputs, join
 from covey.networks.layers import (
     ACTIVATIONS,
@@ -81,6 +81,8 @@ class Network(eqx.Module):
 
             layers = tuple(dense(width, HIDDEN_GAIN)[0] for width in architecture.layers)
             gates = dense(size, 1.0, side_by_side=0 if own_memory else 3) if size else ()
+            if gates:
+                gates[1].dense.bias[:] = update_gate_bias(size)
             hidden = tuple(dense(width, HIDDEN_GAIN)[0] for width in architecture.head_layers)
             weights = tuple(orthogonal(rng, size, size) for _ in gates)
             memory = own_memory() if own_memory else GRU(gates, weights) if size else None
