@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --only-binary :all: --editable
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint docs
 
 demo: .venv/.installed
 	$(BIN)/covey train iac mpe/simple_spread_v3
@@ -19,6 +19,11 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
+
+docs: .venv/.installed-dev
+	@rm -rf build/pages && mkdir -p build/pages
+	@tar -c --exclude __pycache__ *.md LICENSE docs examples benchmarks src | tar -x -C build/pages
+	$(BIN)/mkdocs build
 
 # A .venv of too old a Python is made afresh. `make PYTHON=...` chooses the Python of a new one.
 .venv/.created: .python-version

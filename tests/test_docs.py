@@ -76,7 +76,7 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     shutil.copytree(ROOT / "examples", "examples")
-    shutil.copy("examples/cleaners.py", ".")
+    shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
     Path("simple_spread_v3.yaml").write_text(dump_yaml(xuance_configs.config("iac")))
     names = {"__name__": "__main__"}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
