@@ -18,7 +18,7 @@ PARTS = {
     "extra_loss": (),
 }
 """The settings that name a part, each with the built-in parts' names."""
-GIVEN: dict[str, type] = {}
+GIVEN: dict[str, Any] = {}
 """The classes that this program passed as objects, which may have no module to be found in."""
 
 

@@ -109,12 +109,12 @@ class Evaluation:
     @property
     def difference(self) -> float | None:
         """The mean return minus that of the team in `against`."""
-        return self.against and self.mean_return - self.against.mean_return
+        return self.mean_return - self.against.mean_return if self.against else None
 
     @property
     def difference_interval(self) -> Interval:
         """The 95% interval for `difference`, from the episodes taken in pairs."""
-        return self.against and mean_and_interval(self.returns - self.against.returns)[1]
+        return mean_and_interval(self.returns - self.against.returns)[1] if self.against else None
 
     @property
     def verdict(self) -> str | None:

@@ -79,7 +79,7 @@ class _Reader:
         )
         keys = [name.removeprefix(INFO) for name in self.table.names if name.startswith(INFO)]
         info = {key: np.zeros(slots, np.float32) for key in keys}
-        self.log = Log(
+        self.log: Any = Log(  # its observation has each part that the table does
             observation, ended, np.zeros(slots, bool), actions, np.zeros(rows, "f4"), info
         )
         self.reports = {key: np.zeros(slots, np.min_scalar_type(spec.n_agents)) for key in keys}
@@ -174,7 +174,7 @@ class _Reader:
         )
         if space is not None and (kind == "action" or not isinstance(space, Box)):
             self._refuse_outside(batch, kind, values, rows, space)
-        elif getattr(space, "image_shape", None) and space.dtype == "uint8":
+        elif isinstance(space, Box) and space.image_shape and space.dtype == "uint8":
             self._refuse_outside(batch, kind, values, rows, Box(space.shape, 0, 255, "uint8"))
         return values
 

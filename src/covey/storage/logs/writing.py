@@ -22,7 +22,7 @@ MOST_COLUMNS = 1024
 
 def _types(spec: TeamSpec) -> dict[str, np.dtype]:
     """For each kind of column, a type that holds every agent's numbers exactly."""
-    types = {"action_mask": np.dtype("i1"), "state": np.dtype("f4")}
+    types: dict[str, np.dtype] = {"action_mask": np.dtype("i1"), "state": np.dtype("f4")}
     for agent in spec.agents:
         spaces = {k: leaf for k, (_, leaf) in observation_parts(agent.observation_space).items()}
         for kind, space in (spaces | {"action": agent.action_space}).items():
@@ -47,7 +47,7 @@ def _blocks(
     log: Log, spec: TeamSpec, columns: Columns, slots: np.ndarray, agents: np.ndarray, **rows: Any
 ) -> dict[str, np.ndarray]:
     """[row, number] for each kind of column, with NaN for empty cells."""
-    seen = log.observation
+    seen: Any = log.observation  # which has each part that the columns do
     absent = {"action_mask": seen.action_mask is None, "state": seen.state is None}
     blocks = {
         kind: np.full((len(slots), width), np.nan)

@@ -84,7 +84,9 @@ def _read_run(path: Path, place: list[str], seed: int, entries: dict[str, Any]) 
     logged = {f"eval_{name}": each for name, each in zip(list(columns)[2:], metrics, strict=True)}
     final = {name: each for name, each in absolute.items() if math.isfinite(_mean(each))}
     final = {name: each for name, each in rows[-1].items() if math.isfinite(each)} | final
-    evaluation = {"mean_return": _mean(final["return"])} if "return" in final else {}
+    evaluation: dict[str, Any] = (
+        {"mean_return": _mean(final["return"])} if "return" in final else {}
+    )
     evaluation |= {"win_rate": _mean(final["win_rate"])} if "win_rate" in final else {}
     evaluation["returns"] = np.asarray(final.get("return", []), float).ravel().tolist()
     record = {"steps": int(steps[-1]), "evaluation": evaluation, "name": place[3]}
