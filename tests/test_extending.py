@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from probes import Treadmill, assemble, optimised
+from probes import Treadmill, assemble, optimised, settings_for
 from small_runs import last_state, stop_at
 
 import covey
+from covey.algorithms import optimiser
 from covey.cli.main import main
 from covey.config import plugins
 from covey.core.spaces import Box, Discrete
@@ -161,6 +162,32 @@ def test_an_own_network_trains_loads_exports_and_needs_trust_elsewhere(tmp_path,
     with pytest.raises(covey.SettingsError, match="nothing was imported"):
         covey.get_runner("mappo", "games/dec_tiger", config_path=received / "config.yaml")
     assert covey.load_policy(received, trust=True).names == team.names
+
+
+class PartlyFrozen(covey.Mixer):
+    kept: jax.Array
+    learned: jax.Array
+    frozen = ("kept",)
+
+    def __init__(self):
+        self.kept, self.learned = np.ones((2, 1, 16, 16), np.float32)
+
+    def __call__(self, values, state): ...
+
+
+@pytest.mark.parametrize("name", ["adam", "rmsprop", "muon"])
+def test_neither_gradients_nor_weight_decay_move_frozen_weights(name):
+    settings = settings_for("iql", Treadmill(), optimizer=name, weight_decay=0.5)
+    start = {"part": PartlyFrozen(), "plain": np.ones((1, 3), np.float32)}
+    state = optimiser.initial_state(settings, start)
+    moved = jax.jit(lambda w: optimiser.descend(settings, w, w, state, 0.1)[0])(start)
+    assert (moved["part"].kept == 1).all()
+    assert (moved["part"].learned < 1).all() and (moved["plain"] < 1).all()
+
+
+def test_a_convolution_is_refused_without_images(tmp_path):
+    with pytest.raises(covey.SettingsError, match="encoder=conv needs images"):
+        covey.train("iac", Treadmill(), encoder="conv", out=tmp_path)
 
 
 STRAY = eqx.nn.Linear(1, 1, key=jax.random.key(0))

@@ -9,6 +9,7 @@ import optax
 
 from covey.config.settings import Settings
 from covey.core.trajectories import Array
+from covey.networks.parts import without_frozen
 
 MOMENTUM = 0.9
 # Muon leaves narrower matrices, such as most output layers, to Adam.
@@ -67,13 +68,13 @@ def descend(
     """The new parameters, the new optimiser state and the mean gradient norm before clipping."""
     if state is None:
         return stacked, None, jnp.float32(0)
-    gradients = _flatten(gradients)
+    gradients = _flatten(without_frozen(gradients))
     norms = jnp.linalg.norm(gradients, axis=1, keepdims=True)
     if settings.use_grad_clip:
         gradients = gradients * (
             settings.grad_clip_norm / jnp.maximum(norms, settings.grad_clip_norm)
         )
-    gradients = gradients + settings.weight_decay * _flatten(stacked)
+    gradients = gradients + settings.weight_decay * _flatten(without_frozen(stacked))
     directions, state = jax.vmap(_transformation(settings).update)(gradients, state)
     steps = _unflatten(directions, stacked)
     if settings.optimizer == "muon":

@@ -93,15 +93,23 @@ class PartWeights(eqx.Module):
 
     @property
     def module(self) -> Any:
-        arrays = jax.tree.map_with_path(
-            lambda path, x: jax.lax.stop_gradient(x) if _is_frozen(self.arrays, path) else x,
-            jax.tree.map(jnp.asarray, self.arrays),
-        )
+        arrays = jax.tree.map(jnp.asarray, self.arrays)
         return eqx.combine(arrays, self.rest[1].unflatten(self.rest[0]))
 
 
 def _is_frozen(module: Any, path: tuple) -> bool:
     return path[0].name in getattr(module, "frozen", ())
+
+
+def without_frozen(tree: Any) -> Any:
+    """`tree`, with zeros for the `frozen` fields of each part in it."""
+
+    def cleared(node: Any) -> Any:
+        return jax.tree.map_with_path(
+            lambda path, x: jnp.zeros_like(x) if path and _is_frozen(node, path) else x, node
+        )
+
+    return jax.tree.map(cleared, tree, is_leaf=lambda node: isinstance(node, Part))
 
 
 @contextmanager

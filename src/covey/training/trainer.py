@@ -13,7 +13,7 @@ import numpy as np
 
 from covey.algorithms.registry import find_algorithm
 from covey.config.settings import Settings
-from covey.core.errors import RunError
+from covey.core.errors import RunError, SettingsError
 from covey.core.garbage import collector_paused
 from covey.envs.adapters.compiled import check_compiled
 from covey.envs.base import Env
@@ -74,6 +74,11 @@ class Trainer:
                 task.spec, settings.image_layout, settings.image_size, settings.use_obsnorm
             )
         )
+        if settings.encoder == "conv" and not spec.image_shape:
+            raise SettingsError(
+                f"encoder=conv needs images, but no observation of {settings.task} is read as one; "
+                "leave it out, or name an image's axes with image_layout"
+            )
         if so_far and not so_far.team.state_size:
             spec = replace(spec, state_size=0)
         task = read_as(task, spec)
