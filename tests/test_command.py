@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from PIL import Image
+from toy_envs import Walk
 
 import covey
 from covey.cli import listing
@@ -75,6 +76,20 @@ def test_the_command_and_python_do_the_same_job(tmp_path, capsys):
     scored = json.loads(capsys.readouterr().out)
     assert len(scored["returns"]) == 4
     assert scored["mean_return"] == pytest.approx(sum(scored["returns"]) / 4)
+
+
+def test_all_but_xuances_names_work_without_its_translation(monkeypatch):
+    absent = "import sys; sys.modules['covey.compat'] = None; import covey.api, covey.__main__"
+    subprocess.run([sys.executable, "-c", absent, "list"], check=True)
+    for name in {"covey.compat", *(name for name in sys.modules if "covey.compat" in name)}:
+        monkeypatch.setitem(sys.modules, name, None)
+    assert covey_command("train", "iac", SPREAD, *WORDS, "--out", "run") == 0
+    assert covey.resume("run", running_steps=6000).steps >= 6000
+    assert covey_command("evaluate", "run", "--episodes", 4) == covey_command("report", "run") == 0
+    assert covey.get_runner(config_path="run/config.yaml").settings.running_steps == 6000
+    assert covey.get_runner("ippo", Walk).settings.task == "python/toy_envs:Walk"
+    with pytest.raises(ImportError):
+        covey.get_runner("iac", SPREAD, dl_toolbox="torch")
 
 
 def test_a_run_never_overwrites_another(tmp_path, capsys):
