@@ -1,6 +1,7 @@
 """A study goes on from what is stored, unless what it was made from has changed."""
 
 import csv
+import itertools
 import os
 import shutil
 import subprocess
@@ -11,8 +12,9 @@ import pytest
 from tiny_studies import STUDY, TASK, TINY, metrics
 
 import covey
+from covey.algorithms import resolve as resolving
 from covey.algorithms.resolve import resolve
-from covey.studies.execute import dispatch
+from covey.studies.execute import dispatch, server
 from covey.studies.plan.ingredients import ingredients
 
 pytestmark = pytest.mark.slow
@@ -117,6 +119,56 @@ def test_runs_with_no_record_of_their_code_are_kept_and_watched_from_then_on(kit
     assert run() == {folder}
 
 
+def test_an_arm_keeps_its_first_defaults_and_a_task_its_first_step_cost(tmp_path, monkeypatch):
+    def run(seeds, **variants):
+        result, folders = trained(STUDY, seeds=seeds, variants=variants, out=tmp_path)
+        chosen = [covey.load_yaml(path / "config.yaml") for path in result.run_dirs]
+        assert {config["step_cost"] for config in chosen} == {0.5}
+        assert len(result.report.arms) == len(variants)
+        return [config["ent_coef"] for config in chosen], len(folders)
+
+    costs, facts, preset = itertools.count(0.5), server.task_facts, resolving.preset
+    monkeypatch.setattr(
+        server, "task_facts", lambda *given: facts(*given) | {"step_cost": next(costs)}
+    )
+    monkeypatch.setattr(resolving, "preset", lambda *given: preset(*given) | {"ent_coef": default})
+    default = 0.1
+    assert run(1, old=None) == ([0.1], 1)
+    default = 0.2
+    assert run(2, old=None, new={"gamma": 0.5}) == ([0.1, 0.1, 0.2, 0.2], 3)
+    assert run(1, old={"ent_coef": 0.1}) == ([0.1], 0)  # which it already has
+    assert run(1, new=None) == ([0.2], 1)  # a setting that is taken away is a change
+
+
+def test_a_run_is_known_by_the_algorithm_that_was_asked_for(tmp_path, monkeypatch):
+    def as_iac(settings, **facts):
+        return resolving.fit_to_task(resolve(settings.given() | {"algo": "iac"}).settings, **facts)
+
+    monkeypatch.setattr(dispatch, "fit_to_task", as_iac)
+    (first,) = trained(STUDY, algorithms="central_v", seeds=1, out=tmp_path)[1]
+    (second,) = trained(STUDY, algorithms="central_v", seeds=2, out=tmp_path)[1]
+    assert [covey.load_yaml(run / "config.yaml")["algo"] for run in (first, second)] == ["iac"] * 2
+
+
+def test_a_stored_config_cannot_bring_code_into_a_study(tmp_path):
+    (folder,) = trained(STUDY, seeds=1, out=tmp_path)[1]
+    config = folder / "config.yaml"
+    config.write_text(config.read_text().replace("extra_loss: null", "extra_loss: absent:Loss"))
+    assert trained(STUDY, seeds=1, out=tmp_path)[1] == {folder}
+    assert covey.load_yaml(config)["extra_loss"] is None
+
+
+def test_the_module_of_an_own_part_counts(kitchen):
+    loss = "import covey\nfrom pantry import notes\nclass Own(covey.Loss): ...\n"
+    kitchen("kitchen.py", loss)
+    settings = resolve({"algo": "iac", "task": TASK, "extra_loss": "kitchen:Own"}).settings
+    before = ingredients(settings)
+    kitchen("pantry/notes.py", "UNUSED = 2\n")
+    assert [name for name, now in ingredients(settings).items() if now != before[name]] == [
+        "the module pantry.notes"
+    ]
+
+
 def test_a_module_named_only_in_an_entry_point_counts(kitchen):
     kitchen("kitchen.py", "import gymnasium\ngymnasium.register('Cook-v0', 'pantry.notes:Cook')\n")
     found = ingredients(resolve({"algo": "iac", "task": "gymnasium/kitchen:Cook-v0"}).settings)
@@ -194,10 +246,12 @@ def test_a_study_stored_in_format_1_goes_on(tmp_path, monkeypatch):
     shutil.copytree(Path(__file__).with_name("stored_study"), tmp_path / "studies")
     monkeypatch.chdir(tmp_path)
     (stored,) = (path.parent for path in tmp_path.glob("studies/*/tuning"))
+    monkeypatch.setattr(resolving, "preset", lambda *_: {"use_rewnorm": True})
     result, folders = trained(covey.load_yaml("studies/study.yaml"))
     assert result.folder == stored
     assert folders == {stored / "games_climbing" / "iac" / "seed1"}
     assert (result.report.arms, len(result.report.runs)) == (["iac"], 2)
+    assert trained(covey.load_yaml("studies/study.yaml"))[1] == set()
 
 
 def test_a_study_stored_in_format_1_keeps_its_defaults_for_outside_tasks(tmp_path, monkeypatch):
@@ -206,6 +260,9 @@ def test_a_study_stored_in_format_1_keeps_its_defaults_for_outside_tasks(tmp_pat
     monkeypatch.setattr(dispatch, "InProcess", None)  # nothing is left to train
     for _ in range(2):  # the first rewrites its manifest in the present format
         assert covey.study(covey.load_yaml("studies/outside.yaml")).report.arms == ["iac", "iql"]
+    shutil.copytree("studies/study-5ec845dfec", "studies/study-alike")
+    with pytest.raises(covey.SettingsError, match=r"5ec845dfec or .*alike; name its folder"):
+        covey.study(covey.load_yaml("studies/outside.yaml"))
 
 
 @pytest.mark.parametrize("lost", ["20 bytes", "a parameter", "everything"])

@@ -4,14 +4,16 @@ import ipaddress
 import json
 import os
 import secrets
+import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from tiny_studies import STUDY
 
-from covey.config.files import dump_yaml
+from covey.config.files import dump_yaml, read_yaml
 from covey.core.errors import RunError
 from covey.studies.execute.transfer import Mirror, unpack
 
@@ -121,10 +123,17 @@ def test_a_cluster_that_loses_a_node_gives_the_local_scores(tmp_path):
 
 @pytest.mark.slow
 @needs_ray
-def test_the_command_tunes_a_users_module_on_a_ray_of_its_own(tmp_path):
+def test_the_command_tunes_a_users_task_algorithm_and_parts_on_a_ray_of_its_own(tmp_path):
     (tmp_path / "kitchen.py").write_text(KITCHEN)
-    tune = {"trials": 2, "ranges": {"ent_coef": [0, 0.01]}}
+    shutil.copytree(Path(__file__).parents[2] / "examples", tmp_path / "examples")
+    parts = {
+        "encoder": "examples.own_encoder:Fourier",
+        "intrinsic_reward": "examples.own_reward:Novelty",
+        "extra_loss": "examples.own_loss:Habit",
+    }
+    tune = {"trials": 2, "ranges": {"baseline_rate": [0.3, 0.4], "habit_weight": [0.5]}}
     study = STUDY | {"tasks": "python/kitchen:make", "seeds": 1, "tune": tune}
+    study["algorithms"] = {"examples.own_algorithm:Reinforce": parts}
     (tmp_path / "study.yaml").write_text(dump_yaml(study))
     environment = os.environ | {"RAY_AUTH_TOKEN": secrets.token_hex()}
 
@@ -133,7 +142,8 @@ def test_the_command_tunes_a_users_module_on_a_ray_of_its_own(tmp_path):
         subprocess.run(program, cwd=tmp_path, env=environment, timeout=300, check=True)
 
     command("study", "study.yaml", "--out", "out", "--ray", "local", "--workers", "1")
-    (run,) = tmp_path.glob("out/*/iac/seed0")
+    (run,) = tmp_path.glob("out/*/*Reinforce/seed0")
+    assert read_yaml(run / "config.yaml").items() >= (parts | {"habit_weight": 0.5}).items()
     assert json.loads((run / "run.json").read_text())["status"] == "finished"
     command("evaluate", run, "--episodes", "2")  # the user's own run needs no flag
 

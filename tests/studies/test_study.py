@@ -39,7 +39,8 @@ def test_each_seed_is_an_ordinary_run(seeds, tmp_path, no_workers):
     alone = covey.get_runner("iac", TASK, seed=2, out=tmp_path, **TINY).run()
     assert metrics(alone.run_dir) == metrics(seeds.run_dirs[1])
     assert seeds.returns[1] == pytest.approx(alone.mean_return)
-    assert {p.name for p in tmp_path.iterdir()} == {p.name for p in seeds.run_dirs[1].iterdir()}
+    files = {path.name for path in seeds.run_dirs[1].iterdir()}
+    assert files == {path.name for path in tmp_path.iterdir()} | {"given.json"}
 
     no_workers()
     again = covey.get_runner("iac", TASK, seeds=[3, 1], out=seeds.folder, **TINY).run()
@@ -108,6 +109,13 @@ from tiny_studies import STUDY, TASK
 class Mine(SumMixer):
     pass
 
+class Timid(covey.Loss):
+    class Settings(covey.SettingGroup):
+        timidity: float = covey.setting(0.1, "How much.", traced=True)
+
+    def __call__(self, choices, steps, settings):
+        return settings.timidity * choices.entropy()
+
 def sabotage(progress):
     if progress.step >= 1000 and progress.run_dir.name == "seed0":
         os._exit(9)
@@ -118,7 +126,8 @@ print("the script runs")
 covey.REGISTRY_ENV["kitchen"] = lambda: make_task(TASK)
 covey.register_algorithm("mine", like="vdn", mixer=Mine)
 result = covey.study(
-    STUDY, algorithms="mine", tasks="kitchen/one", seeds=3, out="out", workers=1, callbacks=sabotage
+    STUDY, algorithms={"mine": {"extra_loss": Timid, "timidity": 0.2}}, tasks="kitchen/one",
+    seeds=3, out="out", workers=1, callbacks=sabotage
 )
 from covey.studies.study import require_success
 require_success(result.failures)
@@ -141,7 +150,7 @@ def test_a_scripts_own_code_reaches_workers_and_failures_stop_nothing(tmp_path):
         "mine on kitchen/one, seed0: its process died (exit code 9)",
         "mine on kitchen/one, seed1: ValueError: <b>burnt</b>",
     ], done.stderr
-    assert [run.seed for run in report.runs] == [2]
+    assert [(run.seed, run.settings["timidity"]) for run in report.runs] == [(2, 0.2)]
     assert "&lt;b&gt;burnt" in (tmp_path / "out" / "report" / "report.html").read_text("utf-8")
 
 

@@ -17,7 +17,8 @@ from covey.algorithms.registry import ALGORITHMS
 from covey.cli.main import main
 from covey.core.errors import RunError, SettingsError
 from covey.storage.metrics import read_metrics
-from covey.studies.plan.runs import essentials, seed_runs
+from covey.studies.plan.identity import identity
+from covey.studies.plan.runs import seed_runs
 
 pytestmark = pytest.mark.slow
 
@@ -113,7 +114,7 @@ def test_each_seed_reaches_the_class_and_a_timeout_does_not_change_what_a_run_is
         ]
 
     assert [settings.env_args["seed"] for settings in cells()] == [3, 4]
-    first, *others = (essentials(each.effective()) for each in cells() + cells(env_timeout=600))
+    first, *others = map(identity, cells() + cells(env_timeout=600))
     assert others == [first] * 3
 
 

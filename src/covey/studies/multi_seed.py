@@ -22,7 +22,7 @@ from covey.studies.plan.runs import (
     difference,
     seed_runs,
     status,
-    write_ingredients,
+    write_identity,
 )
 from covey.studies.report.report import Report, read_report
 from covey.studies.study import require_success, resumable
@@ -84,7 +84,7 @@ class Seeds:
                     + keep * (OTHER_SETTINGS not in reason)
                 )
             if run.path.exists():
-                write_ingredients(run.path, parts)
+                write_identity(run)
         missing = [run for run in runs if status(run.path) not in DONE]
         tally = Tally(len(missing), settings.verbose)
         for notice in self.notices:

@@ -2,13 +2,12 @@
 
 import contextlib
 import itertools
-import json
 import signal
 import sys
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
@@ -20,17 +19,16 @@ from covey.core.text import printable
 from covey.storage.folder import RunFolder, file_name, require_unused
 from covey.studies.execute.dispatch import dispatching
 from covey.studies.execute.tally import Tally
-from covey.studies.plan.former import OUTSIDE_DEFAULTS
+from covey.studies.plan.former import KEPT_DEFAULTS, former_study
 from covey.studies.plan.grid import Arm, Plan, make_plan
+from covey.studies.plan.identity import digest, identity
 from covey.studies.plan.ingredients import ingredients
 from covey.studies.plan.runs import (
     DONE,
     MANIFEST,
     SUPERSEDED,
     PlannedRun,
-    digest,
     earlier_run,
-    essentials,
     first_format,
     make_room,
     seed_runs,
@@ -77,18 +75,8 @@ def check_workers(workers: int | None) -> None:
 
 
 def _folder_named_after(plan: Plan) -> Path:
-    settings = [essentials(arm.settle()[0].effective()) for arm in plan.arms]
-    return Path("studies", f"study-{digest(settings)}")
-
-
-def _with_former_defaults(plan: Plan) -> Plan:
-    arms = [
-        arm if arm.settle()[0].built_in_task else replace(arm, common=OUTSIDE_DEFAULTS | arm.common)
-        for arm in plan.arms
-    ]
-    kept = " ".join(f"{name}={json.dumps(value)}" for name, value in OUTSIDE_DEFAULTS.items())
-    notice = f"this study keeps the defaults it began with ({kept}); a new --out gets today's"
-    return replace(plan, arms=arms, notices=plan.notices + [notice] * (arms != plan.arms))
+    path = Path("studies", f"study-{digest([identity(arm.settle()[0]) for arm in plan.arms])}")
+    return path if path.exists() else former_study(plan, path.parent) or path
 
 
 def study(
@@ -110,22 +98,19 @@ def study(
     check_workers(workers)
     if isinstance(description, Mapping | None):
         plan = make_plan({**(description or {}), **keys})
-        if out is None:
-            former = _folder_named_after(_with_former_defaults(plan))
-            out = former if first_format(former) == 1 else _folder_named_after(plan)
+        out = _folder_named_after(plan) if out is None else out
     else:
         plan = make_plan(read_yaml(description) | keys)
         out = Path("studies", file_name(Path(description).stem)) if out is None else out
     folder = RunFolder(out)
-    if first_format(folder.path) == 1:
-        plan = _with_former_defaults(plan)
     searches = plan_searches(plan, folder.path)
     if not (folder.path / MANIFEST).exists():
         require_unused(folder.path)
-    for notice in plan.notices:
+    for notice in plan.notices + [KEPT_DEFAULTS] * (first_format(folder.path) == 1):
         print(f"Note: {printable(notice)}", file=sys.stderr)
     callbacks = (callbacks,) if callable(callbacks) else callbacks
     engine = {"sources": plan.sources, "callbacks": callbacks, "ray": ray, "workers": workers}
+    engine["study"] = folder.path
     with folder.locked():
         with resumable(folder.path):
             runs, best = _carry_out(plan, searches, folder.path, verbose, engine)
@@ -163,7 +148,7 @@ def _carry_out(
         if any(trials_left):
             assert plan.tune is not None
             total = sum(trials_left) * plan.tune.seeds + len(plan.arms) * len(plan.seeds)
-            samples = [search.sample_run() for search in searches]
+            samples = [run for search in searches for run in search.samples]
             dispatcher = stack.enter_context(dispatching(samples, Tally(total, verbose), **engine))
             # In turns, so that trials at the same time are mostly of different searches.
             turns = itertools.zip_longest(

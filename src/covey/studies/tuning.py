@@ -11,20 +11,22 @@ import numpy as np
 
 from covey.config.files import dump_yaml
 from covey.config.layers import merge
+from covey.config.plugins import PARTS
 from covey.config.settings import Settings
-from covey.core.errors import SettingsError, missing_extra
+from covey.core.errors import SettingsError, TaskError, missing_extra
 from covey.storage.files import write_text, writing
 from covey.storage.folder import fresh_folder
 from covey.storage.metrics import read_metrics
 from covey.studies.execute.dispatch import Dispatcher
+from covey.studies.plan.former import former_search
 from covey.studies.plan.grid import FIRST_TUNING_SEED, Arm, Plan, Range, Tune
+from covey.studies.plan.identity import digest, identity
 from covey.studies.plan.ingredients import ingredients
 from covey.studies.plan.runs import (
     DONE,
     PlannedRun,
+    as_begun,
     changed_ingredient,
-    digest,
-    essentials,
     make_room,
     numbered,
     seed_runs,
@@ -70,7 +72,6 @@ class Search:
     def __init__(self, arm: Arm, tune: Tune, study: Path, source: Any = None) -> None:
         self.optuna, self.arm, self.tune = _require_optuna(), arm, tune
         self.base: Settings = arm.settle(tune.settings)[0]
-        self.ingredients = ingredients(self.base, source)
         self.space = {
             name: self._checked(name, values)
             for name, values in tune.ranges.items()
@@ -79,8 +80,20 @@ class Search:
         if not self.space:
             raise SettingsError(f"{arm}: none of the ranges applies, so it would go untuned")
         ranges = {name: repr(tune.ranges[name]) for name in self.space}
-        search = [essentials(self.base.effective()), ranges, tune.seeds, tune.metric, tune.score]
-        first = study / "tuning" / arm.folder / digest([*search, tune.prune])
+        search = [ranges, tune.seeds, tune.metric, tune.score, tune.prune]
+        first = study / "tuning" / arm.folder / digest([identity(self.base), *search])
+        first = former_search(arm, study, self.base, search) or first
+        parts = [{role: each} for role in ranges if role in PARTS for each in tune.ranges[role]]
+        self.samples = [
+            PlannedRun(arm.task, arm.name, first, arm.settle(tune.settings, part)[0])
+            for part in ({}, *parts)
+        ]
+        """Between them, these runs name all the user's code that a trial can."""
+        self.ingredients = {
+            name: version
+            for run in self.samples
+            for name, version in ingredients(run.settings, source).items()
+        }
         self.folder = next(
             path for path in numbered(first) if not changed_ingredient(path, self.ingredients)
         )
@@ -136,15 +149,16 @@ class Search:
             for each in trials
             if each.state.name == "RUNNING"
         ]
-        if not trials:
-            self._study.enqueue_trial(self._untuned())
+        self._is_new = not trials
         return max(self.tune.trials - sum(trial.state.is_finished() for trial in trials), 0)
 
-    def _untuned(self) -> dict[str, Any]:
+    def _untuned(self, dispatcher: Dispatcher) -> dict[str, Any]:
         """The first trial: the settings as they stand, so far as the ranges hold them."""
-        first = {}
+        first, base = {}, self.base
+        with contextlib.suppress(TaskError):  # each trial will report it
+            base = dispatcher.fitted(self.samples[0])
         for name, kind in self.space.items():
-            value = getattr(self.base, name)
+            value = getattr(base, name, None)
             if isinstance(kind, list):
                 if json.dumps(value) in kind:
                     first[name] = json.dumps(value)
@@ -159,8 +173,11 @@ class Search:
             for name, value in params.items()
         }
 
-    def _next_trial(self) -> Any:
+    def _next_trial(self, dispatcher: Dispatcher) -> Any:
         with self._lock:
+            if self._is_new:
+                self._study.enqueue_trial(self._untuned(dispatcher))
+                self._is_new = False
             trial = self._unfinished.pop(0) if self._unfinished else self._study.ask()
             for name, kind in self.space.items():  # what was drawn before a kill is kept
                 if isinstance(kind, list):
@@ -171,7 +188,7 @@ class Search:
             return trial
 
     def run_trial(self, dispatcher: Dispatcher) -> None:
-        trial, states = self._next_trial(), self.optuna.trial.TrialState
+        trial, states = self._next_trial(dispatcher), self.optuna.trial.TrialState
         name, tally = f"{self.arm.name} trial {trial.number}", dispatcher.tally
         try:
             settings = self.arm.settle(self.tune.settings, self._values(trial.params))[0]
@@ -182,7 +199,7 @@ class Search:
             return
         column = f"eval_{self.tune.metric}"
 
-        def judge(row: Mapping[str, float]) -> bool:
+        def judge(settings: Settings, row: Mapping[str, float]) -> bool:
             if column not in row:
                 raise SettingsError(f"{self.arm.task} cannot be won; tune it with metric: return")
             share = row["step"] / settings.running_steps
@@ -199,8 +216,10 @@ class Search:
         seeds = [FIRST_TUNING_SEED + number for number in range(self.tune.seeds)]
         folder = self.folder / f"trial{trial.number}"
         scores: list[float] = []
-        for run in seed_runs(self.arm.task, name, folder, settings, seeds, self.ingredients):
+        runs = seed_runs(self.arm.task, name, folder, settings, seeds, self.ingredients)
+        for run in runs:
             make_room(run, self._root)  # the journal may have lost the trial that was here
+        for run in as_begun(runs):
             if status(run.path) in DONE:
                 tally.skip(1)
             else:
@@ -213,9 +232,6 @@ class Search:
             curve = read_metrics(run.path)[column]
             scores.append(curve[-1] if self.tune.score == "final" else np.nanmean(curve))
         self._study.tell(trial, float(np.mean(scores)))
-
-    def sample_run(self) -> PlannedRun:
-        return PlannedRun(self.arm.task, self.arm.name, self.folder, self.base)
 
     def conclude(self) -> dict[str, Any] | None:
         """Write out the trials and the best settings, and return those if any trial finished."""

@@ -53,6 +53,13 @@ class Result:
         )
 
 
+def task_facts(task: Task, source: Any) -> dict[str, Any]:
+    """What `fit_to_task` is told of a task. A study's workers send it to the study."""
+    # To one digit, so that a machine's noise seldom changes a choice.
+    cost = float(f"{getattr(task, 'step_seconds', 0):.0e}")
+    return {"team": task.spec, "step_cost": cost, "preset_of": built_in_name(source)}
+
+
 @dataclass(frozen=True)
 class Job:
     settings: Settings
@@ -73,9 +80,7 @@ class Job:
 
     def fitted(self, task: Task) -> Settings:
         """The settings, with every default that depends on the task chosen."""
-        # To one digit, so that a machine's noise seldom changes a choice.
-        cost = float(f"{getattr(task, 'step_seconds', 0):.0e}")
-        return fit_to_task(self.settings, task.spec, cost, built_in_name(self.source))
+        return fit_to_task(self.settings, **task_facts(task, self.source))
 
     def start(self, folder: RunFolder | None = None, task: Task | None = None) -> TrainingLoop:
         """Build and compile the run, to be trained and closed by the caller."""
@@ -104,7 +109,7 @@ class Job:
     def finish(self, loop: TrainingLoop) -> Result:
         """Train a started run to its end, and close it."""
         with loop:
-            loop.train(self.settings.running_steps)
+            loop.train(loop.settings.running_steps)
             path, scored = loop.folder.path, loop.evaluation()
             result = Result(
                 path,

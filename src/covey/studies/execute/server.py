@@ -18,7 +18,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from covey.algorithms.resolve import fit_to_task
 from covey.config.stored import in_full
 from covey.core.errors import CoveyError, SettingsError, TaskError
 from covey.core.processes import attach
@@ -27,7 +26,7 @@ from covey.storage.folder import LAST_POLICY, RunFolder
 from covey.studies.execute.transfer import Files, Mirror, unpack
 from covey.studies.execute.worker_setup import UserCode
 from covey.studies.plan.runs import PlannedRun
-from covey.training.job import Job
+from covey.training.job import Job, task_facts
 
 SECONDS_BETWEEN_UPDATES = 0.5
 
@@ -70,18 +69,14 @@ class Server:
             self._built = key, make_task(source, settings.env_args, **settings.adapter())
         return self._built[1]
 
-    def check(self, runs: list[PlannedRun]) -> CoveyError | None:
-        """Build the task that these runs share. Returns the error in them, if any."""
-        run = runs[0]
+    def examine(self, run: PlannedRun) -> dict[str, Any] | CoveyError:
+        """Build the run's task. Returns what its defaults depend on, or else the error."""
         try:
-            spec = self.task(run).spec
-            for run in runs:
-                fit_to_task(run.settings, spec)
+            return task_facts(self.task(run), self.code().sources.get(run.task))
         except SettingsError as error:
-            return SettingsError(f"{run.arm} on {run.task}: {error}")
+            return SettingsError(_describe(error))
         except Exception as error:
             return TaskError(_describe(error))
-        return None
 
     def train(self, runs: list[PlannedRun]) -> list[str | None]:
         """Train side by side, in the study's own folders. Returns each run's error or None."""

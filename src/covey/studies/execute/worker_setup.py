@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from covey.algorithms.registry import ALGORITHMS
+from covey.config.plugins import GIVEN, named_in
 from covey.config.task_names import REGISTRY_ENV
 from covey.core.cores import keep_to, pin
 from covey.core.errors import RunError
@@ -65,6 +66,8 @@ class UserCode:
         }
         own = {run.settings.algo for run in runs} & ALGORITHMS.keys()
         self.algorithms = {name: ALGORITHMS[name] for name in own if not ALGORITHMS[name].built_in}
+        self.plugins = {name for run in runs for _, name in named_in(dict(run.settings))}
+        self.classes = {name: GIVEN[name] for name in self.plugins & GIVEN.keys()}
         ids = getattr(sys.modules.get("gymnasium"), "registry", {})
         self.gymnasium_ids = {
             id_: ids[id_] for family, _, id_ in self.tasks if family == "gymnasium" and id_ in ids
@@ -72,6 +75,7 @@ class UserCode:
 
     def packed(self, with_modules: bool) -> Setup:
         parts = [*self.sources.values(), *self.families.values(), *self.callbacks]
+        parts += self.classes.values()
         parts += [part for entry in self.algorithms.values() for part in entry.own_parts]
         parts += [spec.entry_point for spec in self.gymnasium_ids.values()]
         try:
@@ -80,13 +84,15 @@ class UserCode:
             raise RunError(
                 f"your environment, algorithm or callback cannot be pickled: {error}"
             ) from None
-        named = [task_id.partition(":")[0] for _, _, task_id in self.tasks]
+        named = [task_id for _, _, task_id in self.tasks] + list(self.plugins)
+        named = [name.partition(":")[0] for name in named]
         modules = user_modules(named) if with_modules and (parts or named) else {}
         return Setup(self.devices, pickled, modules=modules)
 
     def register(self) -> None:
         REGISTRY_ENV.update(self.families)
         ALGORITHMS.update(self.algorithms)
+        GIVEN.update(self.classes)
         if self.gymnasium_ids:
             import gymnasium
 

@@ -15,6 +15,7 @@ from covey.algorithms.registry import setting_names
 from covey.algorithms.resolve import resolve
 from covey.config.fields import Lower
 from covey.config.layers import merge
+from covey.config.plugins import name_of
 from covey.config.settings import Settings
 from covey.config.validation import Count, Model, Number, validate
 from covey.core.errors import SettingsError, unknown
@@ -135,7 +136,7 @@ def _axis(kind: str, given: Any, key: str | None) -> dict[str, dict[str, Any]]:
             if not isinstance(layer, Mapping | None):
                 raise SettingsError(f"{kind} {name}: expected its settings, not {layer!r:.60}")
             name = str(name) if isinstance(name, int | float) else name
-            if (label := task_name(name)) in entries:
+            if (label := task_name(name_of(name) if key == "algo" else name)) in entries:
                 raise SettingsError(f"the {kind} {label} is given twice")
             _refuse(layer or {}, {"algo", "task", "seed"} - {key}, f"{kind} {label}")
             if key is None and not layer and {} in entries.values():
@@ -179,10 +180,8 @@ def _read_tune(given: Mapping[str, Any]) -> Tune:
         _refuse(layer, ("algo", "task", "seed"), where)
     ranges: dict[str, Any] = {}
     for name, values in tune.ranges.items():
-        if name not in setting_names() or name == "env_args":
-            if name.startswith("env_args"):
-                raise SettingsError(f"{name} changes the task, so it cannot be tuned")
-            raise unknown("setting to tune", name, setting_names())
+        if name.startswith("env_args"):
+            raise SettingsError(f"{name} changes the task, so it cannot be tuned")
         if name in tune.settings:
             raise SettingsError(f"{name} is in both tune.ranges and tune.settings")
         if isinstance(values, Mapping):
@@ -223,7 +222,7 @@ def make_plan(given: Mapping[str, Any]) -> Plan:
     if len(set(names.values())) < len(names):
         raise SettingsError(f"two arms are named {Counter(names.values()).most_common(1)[0][0]!r}")
     task_folders, arm_folders = folder_names(tasks), folder_names(names.values())
-    arms, notices = [], []
+    arms, notices, known = [], [], set(setting_names())
     for task, algorithm, variant in itertools.product(*axes.values()):
         place = dict(zip(AXES, (task, algorithm, variant), strict=True))
 
@@ -239,7 +238,10 @@ def make_plan(given: Mapping[str, Any]) -> Plan:
         arms.append(arm := Arm(task, name, folder, study.settings, merge(*layers)))
         settings, idle = arm.settle()
         require_logger(settings)
+        known |= type(settings).model_fields.keys()
         notices += [f"{arm}: {notice}" for notice in idle]
     if not arms:
         raise SettingsError("exclude leaves nothing to run")
+    for name in tune.ranges.keys() - known if tune else ():
+        raise unknown("setting to tune", name, known)
     return Plan(arms, seeds, tune, sources, notices)

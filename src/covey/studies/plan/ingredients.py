@@ -23,6 +23,7 @@ from typing import Any
 import numpy as np
 
 from covey.algorithms.registry import find_algorithm
+from covey.config.plugins import GIVEN, named_in
 from covey.config.settings import Settings
 from covey.config.stored import in_full, is_whole
 from covey.config.task_names import CLASS_KEY, REGISTRY_ENV
@@ -48,6 +49,11 @@ def ingredients(settings: Settings, source: Any = None) -> dict[str, str]:
         objects.append(settings.env_args)
     homes = [task_id] if family in ("python", "pettingzoo", "gymnasium") else []
     homes.append(str(settings.env_args.get(CLASS_KEY, "")).partition("/")[2])
+    for _, name in named_in(dict(settings)):
+        homes.append(name)
+        if kind := GIVEN.get(name):  # a script's class, whose defaults are part of its code
+            fields = vars(kind)["Settings"].model_fields if "Settings" in vars(kind) else {}
+            objects += [kind, {key: field.default for key, field in fields.items()}]
 
     reader = _Reader(named=[home.partition(":")[0] for home in homes])
     if objects := [each for each in objects if not isinstance(each, str | None)]:

@@ -1,33 +1,33 @@
 """One run of a study. Its folder alone says how far it has come."""
 
 import contextlib
-import hashlib
 import itertools
-import json
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 from covey.algorithms.config_keys import is_whole_config
 from covey.config.settings import Settings
-from covey.config.stored import is_whole
 from covey.core.errors import CoveyError, RunError
-from covey.core.formats import FORMAT_VERSION, check_version
-from covey.storage.files import write_text, writing
+from covey.core.formats import FORMAT_VERSION
+from covey.storage.files import writing
 from covey.storage.folder import CONFIG, RunFolder
-from covey.studies.plan.former import as_in_format_1
+from covey.studies.plan.identity import (
+    GIVEN_FILE,
+    as_stored,
+    changed_settings,
+    digest,
+    identity,
+    read_table,
+    reading,
+    stored_essentials,
+    write_json,
+)
 
 MANIFEST, ERROR, SUPERSEDED = "study.json", "error.txt", "superseded"
 INGREDIENTS, OTHER_SETTINGS = "ingredients.json", "other settings"
 DONE = ("finished", "stopped")  # only a user's callback or the tuner stops a run early
-INCIDENTAL = (
-    *("verbose", "log_dir", "checkpoint_seconds", "keep_checkpoints", "logger", "project_name"),
-    *("devices", "env_workers", "env_timeout"),
-)
-"""Settings that say where and how a run is done, not what it is."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,10 @@ class PlannedRun:
     arm: str
     path: Path
     settings: Settings
+    """As the user gave them, so some defaults are not yet chosen."""
     ingredients: Mapping[str, str] = field(default_factory=dict)
+    earlier: Settings | None = None
+    """What it must have instead, as it or another seed of its arm has begun with them."""
 
     def __str__(self) -> str:
         return f"{self.arm} on {self.task}, seed {self.settings.seed}"
@@ -52,35 +55,6 @@ def seed_runs(
         return base.model_copy(update={"seed": seed, "env_args": options})
 
     return [PlannedRun(task, arm, parent / f"seed{seed}", with_seed(seed), parts) for seed in seeds]
-
-
-def essentials(values: Mapping[str, Any]) -> dict[str, Any]:
-    """What the seeds of one arm have in common."""
-    kept = {name: value for name, value in values.items() if name not in (*INCIDENTAL, "seed")}
-    kept = as_in_format_1(kept)
-    if is_whole_config(options := kept.get("env_args", {})):
-        kept["env_args"] = essentials(options)
-    return kept
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:10]
-
-
-@lru_cache(maxsize=256)
-def _parsed(seedless_text: bytes) -> dict[str, Any]:
-    return {}
-
-
-def stored_essentials(path: Path) -> dict[str, Any]:
-    """Parsed once for all the seeds of an arm, since YAML is slow to read."""
-    try:
-        values = _parsed(re.sub(rb"(?m)^seed: \d+$", b"", (path / CONFIG).read_bytes()))
-    except OSError as error:
-        raise RunError(f"cannot read {path / CONFIG}: {error.strerror}") from None
-    if not values:
-        values |= essentials(RunFolder(path).stored_settings())
-    return values
 
 
 def status(path: Path) -> str:
@@ -99,28 +73,25 @@ def _stored_digest(path: Path) -> str:
         return "unreadable"
 
 
-@contextlib.contextmanager
-def _reading(path: Path) -> Iterator[Any]:
-    try:
-        record = json.loads(path.read_bytes())
-        check_version(record["format_version"], path)
-        yield record
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise RunError(f"cannot read {path}: {error!r}") from None
+def has_begun(path: Path) -> bool:
+    return (path / CONFIG).exists() and bool(RunFolder(path).checkpoints() or status(path) in DONE)
 
 
 def write_ingredients(folder: Path, parts: Mapping[str, str]) -> None:
     """A part that cannot be found just now keeps its digest."""
     if (known := stored_ingredients(folder)) != (merged := {**known, **parts}):
-        record = {"format_version": FORMAT_VERSION, "digests": merged}
-        write_text(folder / INGREDIENTS, json.dumps(record, indent=1) + "\n")
+        write_json(folder / INGREDIENTS, digests=merged)
 
 
 def stored_ingredients(folder: Path) -> dict[str, str]:
-    if not (path := folder / INGREDIENTS).exists():
-        return {}
-    with _reading(path) as record:
-        return dict(record["digests"])
+    return read_table(folder / INGREDIENTS, "digests")
+
+
+def write_identity(run: PlannedRun) -> None:
+    """A run with no record of what it was made from is held to the present one from now on."""
+    write_ingredients(run.path, run.ingredients)
+    if not ((run.path / GIVEN_FILE).exists() and has_begun(run.path)):
+        write_json(run.path / GIVEN_FILE, settings=identity(run.settings))
 
 
 def changed_ingredient(folder: Path, parts: Mapping[str, str]) -> str | None:
@@ -133,17 +104,30 @@ def difference(run: PlannedRun) -> str | None:
     """What sets the run that is in its folder apart from the planned one."""
     if not (run.path / CONFIG).exists():
         return None
-    wanted = essentials(run.settings.effective())
-    # A Python object among the task's options may have changed without a trace.
-    if _stored_digest(run.path) != digest(wanted) or not is_whole(wanted):
-        names = ""
-        with contextlib.suppress(CoveyError):
-            stored = stored_essentials(run.path)
-            names = ", ".join(k for k in wanted | stored if wanted.get(k) != stored.get(k))
-        return f"{OTHER_SETTINGS} ({names})" if names else OTHER_SETTINGS
+    try:
+        if names := changed_settings(run.path, run.settings):
+            return f"{OTHER_SETTINGS} ({', '.join(names)})"
+    except CoveyError:
+        return OTHER_SETTINGS
     changed = changed_ingredient(run.path, run.ingredients)
-    has_learned = changed and (RunFolder(run.path).checkpoints() or status(run.path) in DONE)
-    return f"another version of {changed}" if has_learned else None
+    return f"another version of {changed}" if changed and has_begun(run.path) else None
+
+
+def as_begun(runs: Sequence[PlannedRun]) -> list[PlannedRun]:
+    """An arm's seeds keep the defaults that its first one got. Their folders hold no other runs."""
+
+    @cache
+    def first_of(arm: Path) -> Path | None:
+        seeds = (replace(planned[arm], path=path) for path in sorted(arm.glob("seed*")))
+        alike = (run.path for run in seeds if has_begun(run.path) and not difference(run))
+        return next(alike, None)
+
+    def continued(run: PlannedRun) -> PlannedRun:
+        model = run.path if has_begun(run.path) else first_of(run.path.parent)
+        return replace(run, earlier=as_stored(model, run.settings)) if model else run
+
+    planned = {run.path.parent: run for run in runs}
+    return list(map(continued, runs))
 
 
 def numbered(path: Path) -> Iterator[Path]:
@@ -151,14 +135,17 @@ def numbered(path: Path) -> Iterator[Path]:
     yield from (path.with_name(f"{path.name}-{number}") for number in itertools.count(2))
 
 
-def _shelf(run: PlannedRun, study: Path, settings_digest: str) -> Path:
-    return study / SUPERSEDED / f"{run.path.relative_to(study)}-{settings_digest}"
+def _shelf(run: PlannedRun, study: Path, ending: str) -> Path:
+    return study / SUPERSEDED / f"{run.path.relative_to(study)}-{ending}"
 
 
 def earlier_run(run: PlannedRun, study: Path) -> Path | None:
     """Where the planned run is, in its place or on the shelf."""
-    shelf = _shelf(run, study, digest(essentials(run.settings.effective())))
-    for path in (run.path, *sorted(shelf.parent.glob(f"{shelf.name}*"))):
+    pattern = _shelf(run, study, "*")
+    shelved = (
+        given.parent for given in sorted(pattern.parent.glob(f"{pattern.name}/{GIVEN_FILE}"))
+    )
+    for path in (run.path, *shelved):
         if (path / CONFIG).exists() and not difference(replace(run, path=path)):
             return path
     return None
@@ -179,8 +166,8 @@ def make_room(run: PlannedRun, study: Path) -> str | None:
         move(run.path, next(path for path in shelves if not path.exists()))
     if not run.path.exists() and (earlier := earlier_run(run, study)):
         move(earlier, run.path)
-    if run.path.exists():  # a run with no record of them is held to the present ones from now on
-        write_ingredients(run.path, run.ingredients)
+    if run.path.exists():
+        write_identity(run)
     return reason
 
 
@@ -190,20 +177,19 @@ def write_manifest(study: Path, runs: Iterable[PlannedRun], problems: Iterable[s
         {"task": run.task, "arm": run.arm, "path": run.path.relative_to(study).as_posix()}
         for run in runs
     ]
-    manifest = {"format_version": FORMAT_VERSION, "runs": listed, "problems": list(problems)}
-    manifest["first_format_version"] = first_format(study)
-    write_text(study / MANIFEST, json.dumps(manifest, indent=1) + "\n")
+    first = first_format(study)
+    write_json(study / MANIFEST, runs=listed, problems=list(problems), first_format_version=first)
 
 
 def first_format(study: Path) -> int:
     """The format that the study was begun in."""
-    with contextlib.suppress(RunError), _reading(study / MANIFEST) as manifest:
+    with contextlib.suppress(RunError), reading(study / MANIFEST) as manifest:
         return int(manifest.get("first_format_version", manifest["format_version"]))
     return FORMAT_VERSION
 
 
 def read_manifest(study: Path) -> tuple[list[tuple[Path, str, str]], list[str]]:
     """Each run's folder, task and arm, and the problems that belong to no run."""
-    with _reading(study / MANIFEST) as manifest:
+    with reading(study / MANIFEST) as manifest:
         runs = [(study / run["path"], run["task"], run["arm"]) for run in manifest["runs"]]
         return runs, manifest["problems"]

@@ -12,15 +12,14 @@ from covey.core.errors import CoveyError, RunError, unknown
 from covey.core.text import first_line, printable
 from covey.storage.folder import CONFIG, RECORD, RunFolder
 from covey.storage.metrics import read_metrics
+from covey.studies.plan.identity import digest, stored_essentials
 from covey.studies.plan.runs import (
     DONE,
     ERROR,
     INGREDIENTS,
     MANIFEST,
-    digest,
     read_manifest,
     status,
-    stored_essentials,
     stored_ingredients,
 )
 from covey.studies.report import marl_eval
@@ -73,6 +72,7 @@ def _find(root: Path, found: Found, files: dict[Path, list[RunRecord]]) -> Itera
 def _read(path: Path, task: str | None, arm: str | None) -> RunRecord:
     settings, record = stored_essentials(path), RunFolder(path).record()
     settings = settings | {"team_reward": record["team_reward"]}
+    settings.pop("step_cost", None)  # it is measured, and what follows from it is compared
     task, arm = printable(task or settings["task"]), printable(arm or settings["algo"])
     if "evaluation" not in record:
         raise RunError(f"{RECORD} has no evaluation")
