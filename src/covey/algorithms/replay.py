@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from covey.algorithms.limits import charged
 from covey.algorithms.settings import ReplaySettings
 from covey.algorithms.state import Clock, Metrics, TrainState
 from covey.core.trajectories import Array, TimeStep, Trajectory
@@ -23,8 +24,8 @@ class Buffer(NamedTuple):
     """[env, slot, ...] arrays, in which each observation stands once."""
 
     timesteps: TimeStep
-    moves: tuple[Array, Array, Array, Array | None]
-    """Actions, log-probabilities, rewards and bonuses."""
+    moves: tuple[Array | None, ...]
+    """Actions, log-probabilities, the task's own rewards, bonuses and costs."""
     starts: tuple[Array, Array]
     """[env, rollout, ...]: the policy's memory and the step count when each rollout began."""
     skipped: Array
@@ -152,23 +153,24 @@ class Replay:
         def read(rings: Any, at: Array) -> Any:
             return jax.tree.map(lambda x: x.at[envs, at].get(mode="promise_in_bounds"), rings)
 
-        actions, log_probs, rewards, bonuses = read(buffer.moves, times[:-1])
+        actions, log_probs, rewards, *extra = read(buffer.moves, times[:-1])
         memory, played_at = read(buffer.starts, times[0] // horizon)
         timesteps = read(buffer.timesteps, timestep_times)
-        return Trajectory(timesteps, actions, None, log_probs, rewards, memory, bonuses), played_at
+        return Trajectory(timesteps, actions, None, log_probs, rewards, memory, *extra), played_at
 
     def learn(
         self, update: Update, train: TrainState, rollout: Trajectory, clock: Clock
     ) -> tuple[TrainState, Metrics]:
         """Store the rollout, and call `update(train, batch, ages)` as often as is due."""
         settings, rollouts = self.settings, clock.rollouts + 1
+        rollout = charged(train.multipliers, rollout, times=-1)  # samples pay the present price
         buffer = self.add(train.per_env, rollout, clock.rollouts, clock.before)
         train = train._replace(per_env=None)
 
         @jax.jit  # traced once, for the metrics' names and for the loop
         def sampled_update(train: TrainState) -> tuple[TrainState, Metrics]:
             batch, played_at = self.sample(buffer, derive(clock.key, train.updates), rollouts)
-            return update(train, batch, clock.before - played_at)
+            return update(train, charged(train.multipliers, batch), clock.before - played_at)
 
         def add_update(carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
             train, metrics = sampled_update(carry[0])
@@ -183,5 +185,5 @@ class Replay:
         return after._replace(per_env=buffer), {name: total / made for name, total in sums.items()}
 
 
-def _moves(trajectory: Trajectory) -> tuple[Array, Array, Array, Array | None]:
-    return trajectory.actions, trajectory.log_probs, trajectory.rewards, trajectory.bonuses
+def _moves(played: Trajectory) -> tuple[Array | None, ...]:
+    return played.actions, played.log_probs, played.rewards, played.bonuses, played.costs

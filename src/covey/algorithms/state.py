@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from covey.algorithms.limits import Multipliers
 from covey.core.trajectories import Array, TimeStep
 from covey.maths.scaling import RewardScale, Scaling
 from covey.networks.inputs import join
@@ -27,6 +28,8 @@ class TrainState(NamedTuple):
     """The gradient steps taken so far."""
     per_env: Any = None
     """What the algorithm keeps for each environment, such as a replay buffer."""
+    multipliers: Multipliers | None = None
+    """Those of the run's `limits`, in the order of their keys."""
 
     @property
     def reward_unit(self) -> Array:

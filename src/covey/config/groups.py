@@ -50,6 +50,12 @@ class RewardSettings(SettingGroup):
     team_reward: Annotated[Literal["mean", "sum"], Lower] | None = setting(
         None, "How the agents' rewards are joined: `mean` or `sum`. Unset, the task's convention."
     )
+    limits: dict[str, Number] = setting(
+        {},
+        "The most that the mean of an `info` key may be at an episode's end, such as "
+        "`limits.over_kwh=0.1`.",
+        needs=Condition("a key", lambda s: bool(s.limits)),
+    )
     individual_rewards: bool = setting(False, "Train each agent on its own reward.")
     use_rewnorm: bool = setting(
         False, "Divide rewards by their running size for learning, so that units do not matter."

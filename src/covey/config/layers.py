@@ -24,15 +24,15 @@ def parse_assignments(words: Iterable[str]) -> dict[str, Any]:
 
 
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later layers win. Task options merge one by one, nested or written `env_args.N`."""
+    """Later layers win. Task options and limits merge one by one, nested or as `env_args.N`."""
     merged: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
-            if str(key).startswith("env_args."):
-                key, value = "env_args", {key.removeprefix("env_args."): value}
-            if key == "env_args":
+            table, dot, inner = str(key).partition(".")
+            if table in ("env_args", "limits"):
+                value = {inner: value} if dot else value
                 if not isinstance(value, Mapping | None):
-                    raise SettingsError(f"env_args must hold names and values, not {value!r:.60}")
-                value = {**merged.get(key, {}), **(value or {})}
+                    raise SettingsError(f"{table} must hold names and values, not {value!r:.60}")
+                key, value = table, {**merged.get(table, {}), **(value or {})}
             merged[key] = value
     return merged

@@ -127,7 +127,17 @@ class Settings(
 
     def adapter(self) -> dict[str, Any]:
         """The settings that say how an outside environment is run."""
-        return {name: getattr(self, name) for name in ADAPTER_SETTINGS}
+        values = {name: getattr(self, name) for name in ADAPTER_SETTINGS}
+        return values | {"log_info": self.logged_info}
+
+    @property
+    def logged_info(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.log_info, *sorted(self.limits))))
+
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        """The keys of `info` that training follows."""
+        return tuple(dict.fromkeys(("won", *self.logged_info)))
 
     def replacing(self, values: dict[str, Any], given: set[str] | None = None) -> Self:
         """A copy with other `values`, which are not checked and do not count as given."""

@@ -70,6 +70,8 @@ class Trajectory(NamedTuple):
     """[env, agent, width]: the policy's memory before the first slot."""
     bonuses: Array | None = None
     """Like `rewards`. They are added for learning alone, after the rewards have been scaled."""
+    costs: Array | None = None
+    """[time, env, limit]: each limited value's change. `rewards` have been charged for them."""
 
     def of_environments(self, indices: Array | None) -> Trajectory:
         """The given environments alone. None takes them all."""

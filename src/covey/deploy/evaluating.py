@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import Any, Literal
@@ -176,6 +177,8 @@ def evaluate(
     built, joined = task_for(sources, teams, task, env_args, trust)
     teams = [find_team(each, built.spec) for each in teams]
     own, *other = score_teams(teams, built, playing, joined, verbose)
+    if trained := next((each for each in teams if isinstance(each, TrainedTeam)), None):
+        own = replace(own, limits=trained.origin.limits)
     return own if against is None else own.paired_with(other[0], team_name(against))
 
 

@@ -15,6 +15,7 @@ import numpy as np
 import optax
 
 from covey.algorithms.extras import Extra
+from covey.algorithms.limits import Multipliers
 from covey.algorithms.on_policy.actor_critic import ActorCriticState
 from covey.algorithms.replay import Buffer
 from covey.algorithms.state import TrainState
@@ -50,7 +51,9 @@ ARRAYS: dict[type, str] = {
     Moments: "count mean variance",
     optax.ScaleByAdamState: "count mu nu",
     optax.ScaleByRmsState: "nu",
-    TrainState: "policy algorithm extras state_scaling reward_scaling updates per_env",
+    TrainState: "policy algorithm extras state_scaling reward_scaling updates per_env multipliers",
+    Multipliers: "integral excess distance episodes side swings origin reports reward_sizes "
+    "cost_sizes",
     Extra: "weights optimiser",
     ActorCriticState: "critic target optimisers return_moments",
     QLearningState: "mixing target optimisers mean_weight",
@@ -62,7 +65,7 @@ ARRAYS: dict[type, str] = {
     RunState: "common per_env",
     Common: "train key steps rollouts fits_scaling faults metrics",
     Faults: "rewards observations stuck losses",
-    PerEnv: "cursor algorithm observed episodes",
+    PerEnv: "cursor algorithm observed episodes reported",
     Cursor: "env timestep memory episode key",
     Sample: "acted vector state pixels",
 }

@@ -1,6 +1,6 @@
 """A policy on disk: its arrays, its design, and where it came from."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ class Origin:
     steps: int
     env_workers: int | None = None
     env_timeout: float = ENV_TIMEOUT
+    limits: dict[str, float] = field(default_factory=dict)
 
 
 def save_policy(path: Path, policy: Policy, origin: Origin) -> None:

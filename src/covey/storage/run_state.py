@@ -60,6 +60,8 @@ class PerEnv(NamedTuple):
     observed: Sample | None
     episodes: Array
     """[env, 2, column]: sums and counts over the episodes finished since the last logged row."""
+    reported: Array | None = None
+    """[env, limit]: each limited key's latest value, from which the next cost is counted."""
 
 
 class RunState(NamedTuple):

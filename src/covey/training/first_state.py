@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from covey.algorithms import extras
+from covey.algorithms.limits import Multipliers
 from covey.algorithms.protocol import Algorithm
 from covey.algorithms.state import TrainState
 from covey.core.trajectories import Trajectory
@@ -26,6 +27,7 @@ def first_train_state(algorithm: Algorithm, policy: Policy, rng: np.random.Gener
         state_scaling=Scaling.unknown(spec.team.state_size) if scales_state else None,
         reward_scaling=RewardScale.unknown(paid) if settings.use_rewnorm else None,
         updates=np.int32(0),
+        multipliers=Multipliers.first(len(settings.limits)) if settings.limits else None,
     )
     return contract.create(algorithm, train, rng)
 
@@ -58,9 +60,10 @@ def trajectory_shapes(algorithm: Algorithm, cursor: Cursor) -> Trajectory:
         np.zeros((size, agents, bits), np.int32) if bits else None,
         np.zeros((size, agents), np.float32),
         np.zeros((size, agents if settings.individual_rewards else 1), np.float32),
+        np.zeros((size, len(settings.limits)), np.float32) if settings.limits else None,
     )
-    actions, messages, log_probs, rewards = over(settings.horizon_size, moves)
+    actions, messages, log_probs, rewards, costs = over(settings.horizon_size, moves)
     timesteps = over(settings.horizon_size + 1, cursor.timestep)
     memory = jax.ShapeDtypeStruct(cursor.memory.shape, cursor.memory.dtype)
     bonuses = rewards if settings.intrinsic_reward else None
-    return Trajectory(timesteps, actions, messages, log_probs, rewards, memory, bonuses)
+    return Trajectory(timesteps, actions, messages, log_probs, rewards, memory, bonuses, costs)

@@ -22,6 +22,7 @@ from covey.storage.curve import draw_curve
 from covey.storage.folder import RunFolder
 from covey.storage.metrics import MetricsLog, Row
 from covey.storage.policy_file import Origin, read_policy, save_policy
+from covey.training import limits
 from covey.training.callbacks import Callback, Progress
 from covey.training.devices import describe
 from covey.training.evaluation import Evaluator
@@ -69,7 +70,7 @@ class TrainingLoop:
         trainer = self.trainer
         self.team_reward = trainer.collector.team_reward
         self._evaluated: dict[int, tuple[int, Evaluation]] = {}
-        self._best: float | None = None
+        self._best: limits.Rank | None = None
         self._signals: list[int] = []
         self._mid_rollout, self._status = False, "running"
         self._closers = [lambda: self.trainer.close(), lambda: self._evaluator.close()]
@@ -116,7 +117,7 @@ class TrainingLoop:
             if checkpoint := restore(self.trainer, folder, self.display):
                 rows, self._began = checkpoint.rows, self._began - checkpoint.seconds
             else:
-                self._best = -math.inf  # the run starts again, so any stored best is not its own
+                self._best = limits.UNRANKED  # it starts again, so a stored best is not its own
             folder.tidy()
             folder.write_settings(self.settings)
         else:
@@ -150,7 +151,7 @@ class TrainingLoop:
     def origin(self) -> Origin:
         settings = self.settings
         job = settings.algo, settings.task, settings.effective()["env_args"], self.team_reward
-        return Origin(*job, self.steps, settings.env_workers, settings.env_timeout)
+        return Origin(*job, self.steps, settings.env_workers, settings.env_timeout, settings.limits)
 
     def team(self) -> TrainedTeam:
         """The present policy, as `load_policy` would give it."""
@@ -174,17 +175,18 @@ class TrainingLoop:
             self._heed_signals()
             self.display.evaluating(self.settings.test_episode, done)
 
-        return self._evaluator(policy, [self.settings.seed, stream], between)
+        scored = self._evaluator(policy, [self.settings.seed, stream], between)
+        return limits.held_to(self.settings.limits, scored)
 
-    def _score_to_beat(self) -> float:
+    def _score_to_beat(self) -> limits.Rank:
         """A resumed run scores its best policy again, since `test_episode` may have changed."""
         if self._best is None:
             try:
                 stored = read_policy(self.folder.path / files.BEST_POLICY)[0]
             except RunError:
-                self._best = -math.inf
+                self._best = limits.UNRANKED
             else:
-                self._best = self._score(stored, EVALUATION).mean_return
+                self._best = limits.rank(self._score(stored, EVALUATION))
         return self._best
 
     def _heed_signals(self) -> None:
@@ -214,7 +216,8 @@ class TrainingLoop:
                 title, scored = f"{self.settings.algo} on {self.settings.task}", self.evaluation()
                 path, rows = self.folder.path / files.CURVE, self.log.rows
                 draw_curve(path, rows, title, self.team_reward, scored.step_limit)
-                self._record(status, evaluation=scored.summary())
+                facts = limits.conclude(self._score_to_beat, scored, self.folder.path, self.display)
+                self._record(status, evaluation=scored.summary(), **facts)
         return status
 
     def _train_and_score(self, until: int) -> str:
@@ -306,8 +309,9 @@ class TrainingLoop:
         row["eval_return"] = evaluation.mean_return
         if evaluation.win_rate is not None:
             row["eval_win_rate"] = evaluation.win_rate
-        if evaluation.mean_return >= self._score_to_beat():
-            self._best = evaluation.mean_return
+        row |= {f"eval_info/{key}": x.mean for key, x in evaluation.limit_scores.items()}
+        if limits.rank(evaluation) >= self._score_to_beat():
+            self._best = limits.rank(evaluation)
             self.save_policy(self.folder.path / files.BEST_POLICY)
 
     def save_policy(self, path: Path) -> None:

@@ -74,6 +74,33 @@ def describe_mean(values: np.ndarray) -> str:
     return readable(mean) + bounds
 
 
+class LimitScore(NamedTuple):
+    """How an `info` key's last values stand against the limit on their mean."""
+
+    limit: float
+    mean: float
+    interval: Interval
+    share_over: float
+    """Of the episodes that report the key."""
+    kept: bool
+
+    @classmethod
+    def of(cls, values: np.ndarray, limit: float) -> Self:
+        # Tasks report float32, in which a value that is exactly at its limit may lie a hair over.
+        edge, known = max(limit, float(np.float32(limit))), values[~np.isnan(values)]
+        mean, interval = mean_and_interval(known)
+        return cls(limit, mean, interval, float((known > edge).mean()), mean <= edge)
+
+    def __str__(self) -> str:
+        verdict = "kept" if self.kept else "BROKEN"
+        if self.interval and self.interval[0] < self.limit < self.interval[1]:
+            verdict = f"{verdict.lower()}, but only by what could be chance"
+        return (
+            f"its limit of {readable(self.limit)} is {verdict}; "
+            f"{self.share_over:.0%} of episodes are over it"
+        )
+
+
 @dataclass(frozen=True)
 class Evaluation:
     """A team's score. `print` it, or take `summary()` for plain data."""
@@ -92,6 +119,13 @@ class Evaluation:
     against: Evaluation | None = None
     """Another team's score on the same episodes, if one was asked for."""
     against_name: str = ""
+    limits: dict[str, float] = field(default_factory=dict)
+    """Those that the team was trained to keep."""
+
+    @property
+    def limit_scores(self) -> dict[str, LimitScore]:
+        limited = (key for key in self.info if key in self.limits)
+        return {key: LimitScore.of(self.info[key], self.limits[key]) for key in limited}
 
     @property
     def mean_return(self) -> float:
@@ -128,6 +162,7 @@ class Evaluation:
 
     def summary(self) -> dict[str, Any]:
         cut = {"cut_episodes": self.cut_episodes, "step_limit": self.step_limit}
+        limits = {key: each._asdict() for key, each in self.limit_scores.items()}
         paired = self.against and {
             "difference": self.difference,
             "difference_interval": self.difference_interval,
@@ -147,6 +182,7 @@ class Evaluation:
                 key: dict(zip(("mean", "interval"), mean_and_interval(values), strict=True))
                 for key, values in self.info.items()
             },
+            **({"limits": limits} if limits else {}),
             **(paired or {}),
         }
 
@@ -191,10 +227,11 @@ class Evaluation:
             line += f"; {printable(self.against_name)} has {readable(float(np.nanmean(theirs)))}"
             if not np.isnan(values - theirs).all():
                 line += f", and the difference is {describe_mean(values - theirs)}"
-        return line
+        return f"{line}\n    {self.limit_scores[key]}" if key in self.limits else line
 
     def __str__(self) -> str:
-        lines = [self._info_line(key) for key in self.info if key != "won" or self.against]
+        said = self.against or "won" in self.limits
+        lines = [self._info_line(key) for key in self.info if key != "won" or said]
         return "\n".join([self.headline(), *lines, *([self.comparison()] if self.against else [])])
 
 

@@ -19,7 +19,7 @@ from covey.maths.noise import derive
 from covey.maths.scaling import RewardScale
 from covey.maths.shards import AXIS, Shards
 from covey.storage.run_state import Common, Faults, PerEnv, RunState
-from covey.training import contract, sample
+from covey.training import contract, limits, sample
 from covey.training.rollout import Collector, Rollout, Slot
 
 Numbers = dict[str, Any]
@@ -66,7 +66,6 @@ class TrainStep:
     ) -> tuple[TrainState, Array]:
         """The new train state, and [2, metric]: each metric's sum over updates, and their count."""
         settings, shards = algorithm.settings, algorithm.shards
-        train = self._with_reward_scale(train, trajectory.rewards, shards)
         train, trajectory, of_bonus = extras.add_bonuses(settings, shards, train, trajectory, clock)
         after, metrics = contract.learn(algorithm, train, trajectory, clock)
         updates = (after.updates - train.updates).astype(jnp.float32)
@@ -87,6 +86,10 @@ class TrainStep:
         settings = settings.replacing(settings.scheduled(common.steps))
         algorithm = self.algorithm(settings, self.collector.policy_spec, shards)
         train = common.train._replace(per_env=per_env.algorithm)
+        train = self._with_reward_scale(train, trajectory.rewards, shards)
+        train, trajectory, reported = limits.charge(
+            settings, shards, train, rollout, per_env.reported, clock
+        )
         train, metrics = self._update(algorithm, train, trajectory, clock)
         sample_key = derive(common.key[::-1], clock.rollouts)
         observed = per_env.observed and sample.add(
@@ -105,7 +108,7 @@ class TrainStep:
                 faults._replace(losses=(~jnp.isfinite(metrics)).sum(dtype=jnp.float32)),
                 common.metrics + metrics,
             ),
-            PerEnv(per_env.cursor, train.per_env, observed, episodes),
+            PerEnv(per_env.cursor, train.per_env, observed, episodes, reported),
         )
 
     def _inspect(self, rollout: Rollout) -> tuple[Array, Faults]:

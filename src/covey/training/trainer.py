@@ -24,7 +24,7 @@ from covey.networks.parts import blaming
 from covey.policies.policy import Policy
 from covey.policies.spec import PolicySpec
 from covey.storage.run_state import Common, Faults, PerEnv, RunState
-from covey.training import memory, sample
+from covey.training import limits, memory, sample
 from covey.training.devices import choose_devices, compile_for, start_jax
 from covey.training.first_state import first_common, trajectory_shapes
 from covey.training.rollout import Collector, PoolSteps, zeros
@@ -98,7 +98,7 @@ class Trainer:
             self.policy_spec,
             settings.horizon_size,
             settings.team_reward or task.spec.team_reward,
-            tuple(dict.fromkeys(("won", *settings.log_info))),
+            settings.info_keys,
             settings.individual_rewards,
         )
         common = first_common(self.algorithm, start_from, [settings.seed, NETWORKS])
@@ -123,8 +123,8 @@ class Trainer:
         settings, seed = self.settings, [self.settings.seed, ENVIRONMENTS]
         if isinstance(self.task, Env):
             cursor = self.collector.start_compiled(self.task, seed, settings.parallels)
-            if settings.log_info:
-                check_compiled(self.task, settings.log_info)
+            if settings.logged_info:
+                check_compiled(self.task, settings.logged_info)
         else:
             self._pool = PoolSteps(self.task.open(settings.parallels), [settings.seed, POOL])
             cursor = self.collector.start(seed, None, self._pool.first)
@@ -132,7 +132,8 @@ class Trainer:
         kept = self.algorithm.per_env_shapes(common.train, trajectory)
         episodes = np.zeros((settings.parallels, 2, cursor.episode.shape[1]), np.float32)
         observed = sample.empty_sample(settings, self.policy_spec, common.train)
-        state = RunState(common, PerEnv(cursor, kept, observed, episodes))
+        reported = zeros(trajectory.costs)[0] if settings.limits else None
+        state = RunState(common, PerEnv(cursor, kept, observed, episodes, reported))
         # Saving a checkpoint holds a second copy of the state.
         needed = 2 * memory.size_in_bytes(state)
         self._require(needed + memory.size_in_bytes(trajectory))
@@ -151,7 +152,7 @@ class Trainer:
         self._require(
             needed + self.execute.memory_analysis().temp_size_in_bytes * len(self.devices)
         )
-        self._place(RunState(common, PerEnv(cursor, zeros(kept), observed, episodes)))
+        self._place(RunState(common, state.per_env._replace(algorithm=zeros(kept))))
 
     def _place(self, state: RunState) -> None:
         # Copied, because training reuses the state's memory and some arrays start out shared.
@@ -268,6 +269,7 @@ class Trainer:
         row = {"episodes": int(episodes[1, 0]), "updates": int(common.train.updates)}
         means = zip([*names, *self.metric_names], sums, counts, strict=False)
         metrics = row | {name: total / count for name, total, count in means if count}
+        metrics |= limits.multiplier_metrics(self.settings.limits, common.train)
         if self.settings.applies("start_greedy"):
             metrics["epsilon"] = float(common.train.policy.epsilon)
 

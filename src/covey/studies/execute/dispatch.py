@@ -39,7 +39,7 @@ Judge = Callable[[Settings, Mapping[str, float]], bool]
 
 
 def _task_key(run: PlannedRun) -> tuple:
-    return run.task, in_full(run.settings.env_args), run.settings.log_info
+    return run.task, in_full(run.settings.env_args), run.settings.logged_info
 
 
 class StepCosts:
