@@ -28,10 +28,10 @@ class Trained(NamedTuple):
 
     @property
     def steps_per_second(self):
-        """From the first logged row on, so without start-up and compiling."""
+        """From the first row of training on, so without start-up and compiling."""
         metrics = read_metrics(self.run)
         steps, seconds = metrics["step"], metrics["seconds"]
-        return (steps[-1] - steps[0]) / (seconds[-1] - seconds[0])
+        return (steps[-1] - steps[1]) / (seconds[-1] - seconds[1])
 
     @property
     def start_up(self):
@@ -41,14 +41,13 @@ class Trained(NamedTuple):
 
     @property
     def first_row(self):
-        """Seconds from the launch to the first logged row."""
-        return self.start_up + read_metrics(self.run)["seconds"][0]
+        """Seconds from the launch to the first row of training."""
+        return self.start_up + read_metrics(self.run)["seconds"][1]
 
     @property
     def compiling(self):
         """Seconds spent building, tracing and compiling the training program."""
-        metrics = read_metrics(self.run)
-        return metrics["seconds"][0] - metrics["step"][0] / self.steps_per_second
+        return read_metrics(self.run)["seconds"][0]
 
 
 def as_words(settings):

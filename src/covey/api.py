@@ -13,6 +13,7 @@ from covey.config.layers import merge
 from covey.config.plugins import require_plugins
 from covey.config.stored import from_stored
 from covey.config.task_names import BUILT_IN_FAMILIES, CLASS_KEY, OUTSIDE_FAMILIES, REGISTRY_ENV
+from covey.config.team_names import names_run
 from covey.config.trust import require_task, task_code
 from covey.core.errors import SettingsError, unknown
 from covey.envs.adapters.factory import takes_config
@@ -32,7 +33,7 @@ MODES = ("train", "benchmark", "test")
 FREE_ON_RESUME = (
     *("running_steps", "log_interval", "eval_interval", "test_episode", "checkpoint_seconds"),
     *("test_steps", "keep_checkpoints", "logger", "project_name", "verbose"),
-    *("devices", "env_workers", "env_timeout"),
+    *("devices", "env_workers", "env_timeout", "baseline"),
 )
 
 
@@ -130,6 +131,13 @@ def _as_sequence(callbacks: Callback | Sequence[Callback]) -> tuple[Callback, ..
     return (callbacks,) if callable(callbacks) else tuple(callbacks)
 
 
+def _trust_stored_teams(*teams: str | None) -> None:
+    for run in filter(names_run, teams):
+        from covey.storage.policy_file import read_policy
+
+        read_policy(str(run), trust=True)  # which records that its classes are allowed
+
+
 def runner_for(
     amend: Callable[[Mapping[str, Any]], Resolved],
     source: Any = None,
@@ -139,10 +147,8 @@ def runner_for(
     trust: bool = False,
 ) -> Runner | Seeds:
     settings, notices = amend({})
-    if trust and settings.init_from:
-        from covey.storage.policy_file import read_policy
-
-        read_policy(settings.init_from, trust=True)  # which records that its classes are allowed
+    if trust:
+        _trust_stored_teams(settings.init_from, settings.baseline)
     folder = None if out is None else Path(out).expanduser()
     runner = Runner(Job(settings, source, folder, _as_sequence(callbacks), notices), amend, trust)
     if seeds is None:
@@ -217,7 +223,8 @@ def resume(
     """
     folder = RunFolder(run_dir)
     stored = folder.stored_settings()
-    require_plugins(folder.path, stored, trust)
+    replaced = dict.fromkeys(changes.keys() & {"baseline"})
+    require_plugins(folder.path, stored | replaced, trust)
     # A later release's presets must not reach into a run that is under way.
     resolved = resolve(stored, changes, tuned=False)
     before, after = resolve(stored, tuned=False).settings.effective(), resolved.settings.effective()
@@ -233,6 +240,8 @@ def resume(
     named, given = env is not None, changes.get("env_args")
     require_task(folder.path, task, options, trust=trust, named=named, given=given)
     require_logger(resolved.settings)
+    if trust:
+        _trust_stored_teams(resolved.settings.baseline)
     job = Job(resolved.settings, env, None, _as_sequence(callbacks), resolved.notices)
     with folder.locked():
         return job.finish(job.start(folder))

@@ -98,13 +98,13 @@ def test_training_chooses_on_fixed_episodes_and_scores_on_others(task, tmp_path)
     settings = TINY | {"running_steps": 100, "eval_interval": 30, "test_episode": 7, "seed": 5}
     result = covey.get_runner("iac", task, out=tmp_path, env_workers=0, **settings).run()
     during = result.metrics["eval_return"][~np.isnan(result.metrics["eval_return"])]
-    assert len(during) == 4
+    assert len(during) == 5
     assert len(set(during)) == 1
     assert result.mean_return != during[0]
     assert result.mean_return == covey.evaluate(RANDOM, task, 7, seed=5).mean_return
 
 
-@pytest.mark.parametrize(("chosen", "count"), [({}, 2), ({"eval_interval": 400}, 4)])
+@pytest.mark.parametrize(("chosen", "count"), [({}, 3), ({"eval_interval": 400}, 5)])
 def test_default_evaluations_take_few_of_a_python_runs_steps(chosen, count, tmp_path):
     settings = TINY | {"running_steps": 1600, "env_args": {"length": 2}, "env_workers": 0}
     result = covey.get_runner("iac", Lottery, out=tmp_path, **settings, **chosen).run()
@@ -116,7 +116,7 @@ def test_default_evaluations_take_few_of_a_python_runs_steps(chosen, count, tmp_
 def test_a_task_that_never_ends_trains_and_says_how_it_was_scored(tmp_path, capsys):
     settings = TINY | {"running_steps": 200, "test_episode": 2}
     result = covey.get_runner("iac", ENDLESS, out=tmp_path, **settings).run()
-    assert result.metrics["mean_reward"] == pytest.approx(2)
+    assert result.metrics["mean_reward"][1:] == pytest.approx(2)
     assert result.evaluation.returns.tolist() == [2000, 2000]
     notice = "2 of 2 episodes had not ended, and were scored over 1,000 steps"
     assert notice in str(result)
@@ -141,9 +141,9 @@ def test_the_mean_reward_is_that_since_the_last_row_and_test_steps_sets_the_scor
     options = {"env_args": {"length": -1}, "env_workers": 0}
     result = covey.get_runner("iac", Ramp, out=tmp_path, **settings, **options).run()
     # The first slot is the reset, so each copy plays steps 1-3, 4-7, 8-11 and 12-15.
-    assert result.metrics["mean_reward"].tolist() == [2, 5.5, 9.5, 13.5]
+    assert result.metrics["mean_reward"][1:].tolist() == [2, 5.5, 9.5, 13.5]
     longer = covey.resume(tmp_path, running_steps=44)
-    assert longer.metrics["mean_reward"][4:].tolist() == [2, 5.5]
+    assert longer.metrics["mean_reward"][5:].tolist() == [2, 5.5]
     assert longer.mean_return == 55
     for words, expected in (([], 55), (["--steps", "4"], 10)):
         main(["evaluate", str(tmp_path), "--json", "--episodes", "2", *words])

@@ -61,7 +61,7 @@ def test_on_a_gpu_seeds_are_vectorised_into_one_program(seeds, tmp_path, monkeyp
     monkeypatch.setattr(workers, "_accelerators", lambda _: ("gpu", 1))
     result = covey.study(STUDY, seeds=[1, 2, 3], out=tmp_path, callbacks=witness, verbose=False)
     together = list(map(read_metrics, result.run_dirs))
-    assert [len(run["step"]) for run in together] == [10, 5, 10]
+    assert [len(run["step"]) for run in together] == [11, 6, 11]
     for ours, alone in zip(together, map(read_metrics, seeds.run_dirs), strict=True):
         rows = len(ours["step"])
         for name in ("step", "return", "critic_loss", "entropy"):  # sums round in another order
@@ -174,7 +174,7 @@ def test_a_signal_saves_and_leaves_no_worker_and_the_study_goes_on(number, tmp_p
     run = out / "games_climbing" / "iac" / "seed0"
     with subprocess.Popen(command) as driver:
         try:
-            while not ((run / "metrics.csv").exists() and metrics(run).count("\n") > 2):
+            while not ((run / "metrics.csv").exists() and metrics(run).count("\n") > 3):
                 assert driver.poll() is None
                 time.sleep(0.05)
             children = psutil.Process(driver.pid).children(recursive=True)

@@ -1,3 +1,4 @@
+import itertools
 import os
 import random
 import resource
@@ -25,6 +26,7 @@ from covey.algorithms import resolve
 from covey.config.files import dump_yaml
 from covey.storage.files import load_arrays, save_arrays
 from covey.storage.folder import RunFolder
+from covey.storage.metrics import read_metrics
 from covey.training.evaluation import Evaluator
 
 
@@ -104,13 +106,23 @@ def test_a_later_ctrl_c_does_not_wait(keyboard, tmp_path, monkeypatch):
     assert saved_steps(tmp_path) == []
 
 
-def test_ctrl_c_cuts_an_evaluation_short_and_its_row_comes_later(keyboard, tmp_path, monkeypatch):
+@pytest.mark.parametrize("scores_before", [0, 3])  # the policy at step 0, or its second way later
+def test_ctrl_c_cuts_an_evaluation_short_and_its_row_comes_later(
+    scores_before, keyboard, tmp_path, monkeypatch
+):
     expected = train("replay", tmp_path / "whole", test_episode=600).run_dir
-    rollouts = Evaluator._rollouts
+    rollouts, calls = Evaluator._rollouts, itertools.count()
+
+    def interrupted(*given):
+        if next(calls) == scores_before:
+            keyboard()
+        return rollouts(*given)
+
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Evaluator, "_rollouts", lambda *given: keyboard() or rollouts(*given))
+        patch.setattr(Evaluator, "_rollouts", interrupted)
         train("replay", tmp_path / "cut", test_episode=600)
-    assert "eval_return" not in (tmp_path / "cut" / "metrics.csv").read_text()
+    logged = read_metrics(tmp_path / "cut") if scores_before else {}
+    assert not np.isfinite(logged.get("eval_return", [])[1:]).any()
     covey.resume(tmp_path / "cut")
     assert_same_run(tmp_path / "cut", expected)
 
@@ -163,8 +175,8 @@ def test_more_devices_and_then_fewer(tmp_path):
     assert "as 2 devices" in RunFolder(tmp_path).record()["device"]
     metrics = covey.resume(tmp_path, running_steps=3000).metrics
     assert "as 1 device" in RunFolder(tmp_path).record()["device"]
-    assert (metrics["step"] // 200).tolist() == list(range(1, 16))
-    assert np.isfinite(metrics["td_loss"]).all()
+    assert (metrics["step"] // 200).tolist() == list(range(16))
+    assert np.isfinite(metrics["td_loss"][1:]).all()
 
 
 def test_extending_keeps_epsilon_the_fingerprint_and_a_learning_rate(run):
@@ -256,7 +268,7 @@ def test_old_checkpoints_are_pruned_and_the_best_policy_is_kept(tmp_path):
     result = train("actor_critic", tmp_path, checkpoint_seconds=0, keep_checkpoints=3)
     assert len(saved_steps(tmp_path)) == 3
     assert saved_steps(tmp_path)[0] == result.steps == result.policy.origin.steps
-    best_step = result.metrics["step"][np.nanargmax(result.metrics["eval_return"])]
+    best_step = result.metrics["step"][1 + np.nanargmax(result.metrics["eval_return"][1:])]
     assert covey.load_policy(tmp_path, best=True).origin.steps == best_step
 
 

@@ -15,8 +15,10 @@ from covey.training import progress
 
 SETTINGS = {"parallels": 2, "horizon_size": 50, "running_steps": 150, "eval_interval": 1000}
 SETTINGS |= {"test_episode": 2, "env_workers": 0, "verbose": False, "use_rnn": False}
-# Episodes of 200 steps: training takes 2 x 99 steps, and each evaluation 2 x 200.
-IN_SECOND_ROLLOUT, IN_EVALUATION, IN_FINAL_SCORE = 121, 251, 701
+# Episodes of 200 steps: training takes 2 x 99 steps, and each team's score 2 x 200. Step 0 scores
+# the policy and a random team, and an evaluation scores the policy both ways.
+START = 800
+IN_SECOND_ROLLOUT, IN_EVALUATION, IN_FINAL_SCORE = START + 121, START + 251, START + 1101
 
 
 def started(out, at, event, **changes):
@@ -60,7 +62,7 @@ def test_sigterm_is_heeded_at_the_next_slot(at, saved, tmp_path):
 @pytest.mark.parametrize(
     ("at", "line"),
     [
-        (21, "step 20 of 150"),
+        (START + 21, "step 20 of 150"),
         (IN_EVALUATION, "step 198 of 150  mean reward -2,710  evaluating: 0 of 2 episodes"),
     ],
 )

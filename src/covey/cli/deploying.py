@@ -50,8 +50,8 @@ def evaluate(
         steps: The most steps to play in an episode. By default, 1,000 if the task never ends.
         trust: Allow the code that someone else's run names.
         best: Take the run's best policy, not its last.
-        greedy: Play the likeliest actions. The default for Q policies.
-        sample: Sample the actions. The default for actor-critic policies.
+        greedy: Play the likeliest actions, whichever way scored better in training.
+        sample: Sample the actions, whichever way scored better in training.
         as_json: Print one JSON object.
     """
     from contextlib import redirect_stdout
@@ -91,8 +91,8 @@ def watch(
         trust: Allow the code that someone else's run names.
         fps: Steps shown each second.
         best: Take the run's best policy, not its last.
-        greedy: Play the likeliest actions. The default for Q policies.
-        sample: Sample the actions. The default for actor-critic policies.
+        greedy: Play the likeliest actions, whichever way scored better in training.
+        sample: Sample the actions, whichever way scored better in training.
     """
     choices = _choices(options, greedy, sample, seed=seed, steps=steps, trust=trust, best=best)
     print(f"Wrote {covey.watch(team, out, episodes, task=task, fps=fps, **choices)}")
@@ -125,8 +125,8 @@ def record(
         steps: The most steps to play in an episode. By default, 1,000 or the task's time limit.
         trust: Allow the code that someone else's run names.
         best: Take the run's best policy, not its last.
-        greedy: Play the likeliest actions. The default for Q policies.
-        sample: Sample the actions. The default for actor-critic policies.
+        greedy: Play the likeliest actions, whichever way scored better in training.
+        sample: Sample the actions, whichever way scored better in training.
     """
     choices = _choices(options, greedy, sample, seed=seed, steps=steps, trust=trust, best=best)
     print(f"Wrote {covey.record(team, out, episodes, task=task, verbose=True, **choices)}")
@@ -149,8 +149,8 @@ def export(
         run: A run folder or a policy file.
         out: The folder to write. Files that are there are never replaced.
         best: Take the run's best policy, not its last.
-        greedy: Play the likeliest actions. The default for Q policies.
-        sample: Sample the actions. The default for actor-critic policies.
+        greedy: Play the likeliest actions, whichever way scored better in training.
+        sample: Sample the actions, whichever way scored better in training.
         trust: Allow the classes of someone else's network.
     """
     folder = covey.export(run, out, best=best, greedy=_greedy(greedy, sample), trust=trust)

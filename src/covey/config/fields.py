@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
+from covey.config.plugins import name_of_team
 from covey.config.validation import Count, Model, Number
 
 MOST_STEPS = 2_000_000_000  # step counters are int32
@@ -81,6 +82,7 @@ def _as_text(value: Any) -> Any:
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
 Lower = BeforeValidator(_lower)
 PathText = Annotated[str, BeforeValidator(_as_text)]
+TeamName = Annotated[str, BeforeValidator(name_of_team)]
 Width = Annotated[Count, Field(ge=1, le=4096)]
 Layers = Annotated[tuple[Width, ...], BeforeValidator(_as_list), Field(max_length=16)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]

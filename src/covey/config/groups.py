@@ -12,6 +12,7 @@ from covey.config.fields import (
     Positive,
     SettingGroup,
     Steps,
+    TeamName,
     Width,
     setting,
     switch,
@@ -181,6 +182,9 @@ class LoggingSettings(SettingGroup):
         "The most steps scored in an episode. Unset, all of them, or 1,000 in a task that "
         "never ends.",
         host=True,
+    )
+    baseline: TeamName | None = setting(
+        None, "A team to compare with: a run, `random` or `module:function`.", host=True
     )
     checkpoint_seconds: Number = setting(
         60.0, "Seconds between checkpoints. 0 saves as often as it can.", host=True, ge=0

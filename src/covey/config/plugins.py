@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from functools import reduce
 from typing import Any
 
+from covey.config.team_names import names_script
 from covey.config.trust import Code
 from covey.core.errors import SettingsError, unknown
 
@@ -18,8 +19,10 @@ PARTS = {
     "extra_loss": (),
 }
 """The settings that name a part, each with the built-in parts' names."""
+TEAMS = ("baseline",)
+"""The settings that name a team, which may be a user's function."""
 GIVEN: dict[str, Any] = {}
-"""The classes that this program passed as objects, which may have no module to be found in."""
+"""What this program passed as objects, which may have no module to be found in."""
 
 
 def name_of(value: Any) -> Any:
@@ -30,8 +33,19 @@ def name_of(value: Any) -> Any:
     return name
 
 
+def name_of_team(value: Any) -> Any:
+    """Likewise for a scripted team, and a path as text."""
+    if callable(value) and getattr(value, "__name__", "").isidentifier():
+        GIVEN[name := f"{value.__module__}:{value.__qualname__}"] = value
+        return name
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("give a run, random, module:function, or a function that has a name")
+    return os.fspath(value)
+
+
 def named_in(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Each setting among `values` that names a user's class, with that name."""
+    """Each setting among `values` that names a user's code, with that name."""
+    yield from ((role, values[role]) for role in TEAMS if names_script(values.get(role)))
     for role in ("algo", *PARTS):
         if isinstance(name := values.get(role), str) and ":" in name:
             yield role, name

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from covey.config.stored import from_stored
 from covey.config.task_names import CLASS_KEY
+from covey.config.team_names import names_run
 from covey.config.trust import require_task, task_code
 from covey.config.validation import Count, Model, validate
 from covey.core.errors import SettingsError
@@ -22,7 +23,7 @@ from covey.training.devices import start_jax
 from covey.training.evaluation import Between, Scorer
 from covey.training.progress import Display
 from covey.training.scores import Evaluation
-from covey.training.teams import TeamSource, find_team, names_run, team_name
+from covey.training.teams import TeamSource, find_team, team_name
 from covey.training.trainer import TEST
 
 
@@ -42,7 +43,7 @@ def load_policy(
 ) -> TrainedTeam:
     """The team of a run folder or policy file. It needs no environment.
 
-    Actor-critic policies sample and Q policies are greedy, unless `greedy` says otherwise.
+    It acts the way that scored better in training, unless `greedy` says otherwise.
     `trust` allows the classes of someone else's network to be imported.
     """
     start_jax()

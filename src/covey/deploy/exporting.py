@@ -69,7 +69,7 @@ def export(
 ) -> Path:
     """Write one ONNX model for each agent, and `policy.json`, into the folder `out`.
 
-    Actor-critic policies sample and Q policies are greedy, unless `greedy` says otherwise.
+    The models act the way that scored better in training, unless `greedy` says otherwise.
     """
     if find_spec("onnx") is None:
         raise missing_extra("exporting", "export")

@@ -11,6 +11,7 @@ from typing import Any
 from PIL import Image, ImageOps
 from pydantic import Field
 
+from covey.config.team_names import names_run
 from covey.config.validation import Count, Model, validate
 from covey.core.errors import SettingsError, missing_extra
 from covey.deploy.evaluating import steps_to_play, team_and_task
@@ -20,7 +21,7 @@ from covey.storage.files import replacing, writing
 from covey.training.playing import play_pool
 from covey.training.scores import episode_seeds, usual_steps
 from covey.training.seating import Seating, seat_team
-from covey.training.teams import TeamSource, names_run, team_name
+from covey.training.teams import TeamSource, team_name
 from covey.training.trainer import TEST
 
 DEFAULT_NAME = "watch.gif"

@@ -245,19 +245,24 @@ class Policy(eqx.Module):
         memory: Array,
         noise: Array,
         message_noise: Array,
-        greedy: bool = False,
+        greedy: Array = False,
     ) -> Choice:
         """The whole team's choice in one slot of a batch of environments."""
+
+        def draw(choices: Distribution, noise: Array) -> Array:
+            sampled = choices.sample(noise[None])
+            return sampled if greedy is False else jnp.where(greedy, choices.mode(), sampled)
+
         timestep = jax.tree.map(lambda leaf: leaf[None], timestep)
         outputs, memories = self.weights.network(self.inputs(timestep), memory, timestep.ended)
         alive, messages, log_probs = timestep.observation.alive, None, 0.0
         if self.spec.message_bits:
             speech = self.message_distribution(outputs)
-            messages = speech.mode() if greedy else speech.sample(message_noise[None])
+            messages = draw(speech, message_noise)
             messages = messages if alive is None else messages * alive[..., None]
             log_probs = speech.log_prob(messages)
         distribution = self.action_distribution(outputs, messages, self.legal(timestep))
-        actions = distribution.mode() if greedy else distribution.sample(noise[None])
+        actions = draw(distribution, noise)
         if alive is not None and self.spec.continuous:
             actions = actions * alive[..., None]
         log_probs = log_probs + distribution.log_prob(actions)

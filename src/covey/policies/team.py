@@ -184,7 +184,8 @@ class TrainedTeam(Team):
 
     def __init__(self, policy: Policy, origin: Any, greedy: bool | None = None) -> None:
         self.policy, self.origin, self.spec = policy, origin, policy.spec.team
-        self.greedy = policy.spec.greedy_by_default if greedy is None else greedy
+        choices = greedy, getattr(origin, "greedy", None), policy.spec.greedy_by_default
+        self.greedy = next(choice for choice in choices if choice is not None)
         keys = enumerate(map(own_key, self.spec.agents))
         super().__init__({key: Agent(policy, index, self.greedy) for index, key in keys})
 

@@ -28,6 +28,8 @@ class Origin:
     env_workers: int | None = None
     env_timeout: float = ENV_TIMEOUT
     limits: dict[str, float] = field(default_factory=dict)
+    greedy: bool | None = None
+    """Whether it scored better greedy than sampling. Format 1 did not say."""
 
 
 def save_policy(path: Path, policy: Policy, origin: Origin) -> None:

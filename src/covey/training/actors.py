@@ -5,6 +5,7 @@ An actor's random numbers follow from each episode's seed and step, whatever the
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -62,41 +63,44 @@ def uniform_actions(spec: TeamSpec, seen: Observation, keys: Array) -> Array:
     return jnp.clip(jnp.where(whole > 0, jnp.rint(actions), actions), low, high)
 
 
-def _collector(policy_spec: PolicySpec, greedy: bool) -> Collector:
-    return Collector(policy_spec, 1, "sum", (), greedy=greedy)
+def _collector(policy_spec: PolicySpec) -> Collector:
+    return Collector(policy_spec, 1, "sum", ())
 
 
 def _draws(policy_spec: PolicySpec, keys: Array) -> Draws:
     no_cursor: Any = Cursor(*[None] * len(Cursor._fields))  # type: ignore[arg-type]
-    _, draws = _collector(policy_spec, False).draw(no_cursor._replace(key=keys))
+    _, draws = _collector(policy_spec).draw(no_cursor._replace(key=keys))
     return jax.tree.map(lambda leaf: leaf[0], draws)
 
 
 class WholeTeam(Actor):
-    """One run's policy in every seat."""
+    """One run's policy in every seat. Its flags are arrays, so one compilation serves them all."""
 
     policy: Policy
+    greedy: Array
     at_random: Array
-    """Plays a random team in its place, so that a run scores one with the same compiled code."""
-    greedy: bool = eqx.field(static=True)
+    """Plays a random team in its place."""
 
     @classmethod
     def of(cls, policy: Policy, greedy: bool, at_random: bool = False) -> Self:
-        return jax.device_put(cls(policy.for_play(greedy), np.bool_(at_random), greedy))
+        return jax.device_put(cls(policy.for_play(False), np.bool_(greedy), np.bool_(at_random)))
 
     def blank_history(self, size: int) -> Cursor:
         policy_spec = self.policy.spec
         blank = policy_spec.blank_observation(size)
-        cursor = _collector(policy_spec, self.greedy).start([0], None, blank)
+        cursor = _collector(policy_spec).start([0], None, blank)
         return cursor._replace(timestep=cursor.timestep._replace(observation=None))  # type: ignore[arg-type]
 
     def act(self, history: Cursor, seen: Observation, keys: Array) -> tuple[Cursor, Array]:
         policy, team = self.policy, self.policy.spec.team
-        collector, draws = _collector(policy.spec, self.greedy), _draws(policy.spec, keys)
+        collector, draws = _collector(policy.spec), _draws(policy.spec, keys)
         never = jnp.zeros(len(keys), bool)
         signal = draws.signal if policy.spec.signal_size else None
         now = history.timestep._replace(observation=seen, ended=never, signal=signal)
-        choice = collector.choose(policy, history._replace(timestep=now), draws)
+        # At an epsilon of 1 no action is the likeliest. The fingerprint still reads the true one.
+        acting = replace(policy, epsilon=jnp.where(self.greedy, 0, policy.epsilon))
+        noises, read = (draws.noise, draws.message_noise), policy.with_own_fingerprint(now)
+        choice = acting.choose(read, history.memory, *noises, self.greedy)
         nothing = Outcome(jnp.zeros((len(keys), team.n_agents)), never, never, {})
         history, _ = collector.absorb(history._replace(timestep=now), choice, draws, seen, nothing)
         chosen = policy.to_environment(choice.actions)

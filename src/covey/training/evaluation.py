@@ -1,6 +1,8 @@
 """Score a team on exactly the episodes asked for."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,14 +12,15 @@ from covey.envs.preprocessing import as_trained, read_as
 from covey.envs.registry import Task
 from covey.policies.policy import Policy
 from covey.policies.spec import PolicySpec
-from covey.policies.team import Team
+from covey.policies.team import Team, TrainedTeam
 from covey.training.actors import WholeTeam
-from covey.training.playing import Player
+from covey.training.playing import Player, batch_size
 from covey.training.scores import Episodes, Evaluation, episode_seeds, score, usual_steps
 from covey.training.seating import Seating, seat_team
 
 Between = Callable[[int], None]
 """Is told often how many episodes are done, and may raise to give up."""
+ALL = slice(None)
 
 
 class Scorer:
@@ -29,9 +32,27 @@ class Scorer:
         self._players: list[Player] = []
 
     def score_team(
-        self, team: Team, seed: Sequence[int], between: Between = lambda _: None
+        self,
+        team: Team,
+        seed: Sequence[int],
+        between: Between = lambda _: None,
+        *,
+        part: slice = ALL,
+        steps: int | None = None,
     ) -> Evaluation:
-        return self._score(seat_team(team, self.task), seed, between)
+        """On a `part` of the episodes. `steps` takes the place of the scorer's own."""
+        scored = self._score(seat_team(team, self.task), seed, between, part, steps)
+        return replace(scored, greedy=team.greedy) if isinstance(team, TrainedTeam) else scored
+
+    def steps_like(self, first: Evaluation) -> int:
+        """Where to cut another team's episodes, without finding out whether they would end."""
+        usual, longest = usual_steps(self.task.spec), int(first.lengths.max())
+        return self.steps or first.step_limit or (usual if longest <= usual else 2 * longest)
+
+    def whole_batches(self, episodes: float) -> int:
+        """At least that many of its episodes, and all that cost no more to play."""
+        size = batch_size(self.task, self.episodes)
+        return min(max(math.ceil(episodes / size), 1) * size, self.episodes)
 
     def score_alike(
         self, teams: Sequence[Team], seed: Sequence[int], between: Between = lambda _: None
@@ -48,9 +69,16 @@ class Scorer:
             for team, scored in zip(teams, scores, strict=True)
         ]
 
-    def _score(self, seating: Seating, seed: Sequence[int], between: Between) -> Evaluation:
+    def _score(
+        self,
+        seating: Seating,
+        seed: Sequence[int],
+        between: Between,
+        part: slice,
+        steps: int | None,
+    ) -> Evaluation:
         play, seeds = partial(self._rollouts, seating, between), episode_seeds(seed, self.episodes)
-        return score(play, seeds, self.task.spec, self.steps, self.team_reward)
+        return score(play, seeds[part], self.task.spec, steps or self.steps, self.team_reward)
 
     def _player(self, task: Task) -> Player:
         """One for each way in which teams read the task."""
@@ -105,13 +133,17 @@ class Evaluator(Scorer):
         seed: Sequence[int],
         between: Between = lambda _: None,
         *,
+        greedy: bool | None = None,
         at_random: bool = False,
+        part: slice = ALL,
+        steps: int | None = None,
     ) -> Evaluation:
         """With `at_random`, the score of a random team, which needs nothing more compiled."""
-        seating = Seating(self._as_trained, WholeTeam.of(policy, self.greedy, at_random))
-        evaluation = self._score(seating, seed, between)
-        never_ends = evaluation.cut_episodes == self.episodes and not at_random
+        greedy = self.greedy if greedy is None else greedy
+        seating = Seating(self._as_trained, WholeTeam.of(policy, greedy, at_random))
+        evaluation = self._score(seating, seed, between, part, steps)
+        never_ends = evaluation.cut_episodes == len(evaluation.returns) and steps is None
         usual = evaluation.step_limit == usual_steps(self.task.spec)
         if never_ends and usual and not isinstance(self.task, Env):
             self.steps = evaluation.step_limit  # in Python, finding that out again is slow
-        return evaluation
+        return evaluation if at_random else replace(evaluation, greedy=greedy)

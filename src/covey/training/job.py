@@ -41,16 +41,17 @@ class Result:
     policy: TrainedTeam = field(repr=False)
     metrics: dict[str, np.ndarray] = field(repr=False)
     """The curves, by name, with NaN where a row has no value."""
+    comparisons: dict[str, Evaluation] = field(default_factory=dict, repr=False)
+    """`evaluation`, paired with the score of `random` and of any `baseline`."""
 
     @property
     def mean_return(self) -> float:
         return self.evaluation.mean_return
 
     def __str__(self) -> str:
-        return (
-            f"Trained for {self.steps:,} steps in {self.seconds:.1f} s: {self.evaluation}\n"
-            f"Results are in {self.run_dir}"
-        )
+        lines = [f"Trained for {self.steps:,} steps in {self.seconds:.1f} s: {self.evaluation}"]
+        lines += [paired.comparison() for paired in self.comparisons.values()]
+        return "\n".join([*lines, f"Results are in {self.run_dir}"])
 
 
 def task_facts(task: Task, source: Any) -> dict[str, Any]:
@@ -119,6 +120,7 @@ class Job:
                 scored,
                 loop.team(),
                 read_metrics(path),
+                loop.standing(),
             )
         if self.settings.verbose:
             print(result)

@@ -16,6 +16,19 @@ from covey.training.trainer import Trainer
 TRAINING_PER_EVALUATION_STEP = 4
 
 
+def _scored_length(trainer: Trainer, rows: Sequence[Row]) -> float:
+    seen = (row["episode_length"] for row in rows if "episode_length" in row)
+    length = time_limit(trainer.task.spec) or next(seen, CONTINUING_STEPS)
+    return min(length, trainer.settings.test_steps or length)
+
+
+def affordable_episodes(trainer: Trainer, rows: Sequence[Row], share: float) -> float:
+    """How many fit in that `share` of the run's steps. Compiled ones cost next to nothing."""
+    if isinstance(trainer.task, Env):
+        return trainer.settings.test_episode
+    return share * trainer.settings.running_steps / _scored_length(trainer, rows)
+
+
 def evaluation_pays(trainer: Trainer, rows: Sequence[Row]) -> bool:
     """Whether to hold an evaluation that is due.
 
@@ -27,16 +40,16 @@ def evaluation_pays(trainer: Trainer, rows: Sequence[Row]) -> bool:
     chosen |= settings.eval_interval != max(settings.running_steps // 10, 1)
     if chosen or isinstance(trainer.task, Env):
         return True
-    seen = (row["episode_length"] for row in rows if "episode_length" in row)
-    length = time_limit(trainer.task.spec) or next(seen, CONTINUING_STEPS)
-    cost = settings.test_episode * min(length, settings.test_steps or length)
+    cost = settings.test_episode * _scored_length(trainer, rows)
     last = next((row["step"] for row in reversed(rows) if "eval_return" in row), 0)
     return trainer.steps - last >= TRAINING_PER_EVALUATION_STEP * cost
 
 
 def unfinished_episodes(trainer: Trainer, rows: Sequence[Row], row: Row) -> Row:
     """What stands in for `return` until an episode ends, in a task with no known time limit."""
-    last = rows[-1] if rows else {"step": 0, "return_so_far": 0.0}
+    if not row["step"]:
+        return {}
+    last = rows[-1] if rows and rows[-1]["step"] else {"step": 0, "return_so_far": 0.0}
     if time_limit(trainer.task.spec) or "return" in row or "return_so_far" not in last:
         return {}
     in_play = np.asarray(trainer.state.per_env.cursor.episode)

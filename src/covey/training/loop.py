@@ -25,11 +25,18 @@ from covey.storage.policy_file import Origin, read_policy, save_policy
 from covey.training import limits
 from covey.training.callbacks import Callback, Progress
 from covey.training.devices import describe
-from covey.training.evaluation import Evaluator
 from covey.training.interrupts import deferred_signals
 from covey.training.long_tasks import evaluation_pays, unfinished_episodes
 from covey.training.progress import Display
 from covey.training.resuming import record_so_far, restore, spec_so_far
+from covey.training.scoreboard import (
+    Scoreboard,
+    Standing,
+    columns,
+    describe_start,
+    reference_lines,
+    references,
+)
 from covey.training.scores import Evaluation
 from covey.training.trainer import EVALUATION, TEST, Trainer
 
@@ -69,11 +76,10 @@ class TrainingLoop:
         self._build(start_from, spec_so_far(folder))
         trainer = self.trainer
         self.team_reward = trainer.collector.team_reward
-        self._evaluated: dict[int, tuple[int, Evaluation]] = {}
         self._best: limits.Rank | None = None
         self._signals: list[int] = []
         self._mid_rollout, self._status = False, "running"
-        self._closers = [lambda: self.trainer.close(), lambda: self._evaluator.close()]
+        self._closers = [lambda: self.trainer.close(), lambda: self._scores.close()]
         try:
             self._open(folder)
             if start_from is not None:
@@ -90,11 +96,11 @@ class TrainingLoop:
     def _build(self, start_from: Policy | None, so_far: PolicySpec | None) -> None:
         settings = self.settings
         self.trainer = Trainer(settings, self._task, start_from, so_far)
-        policy_spec, team_reward = self.trainer.policy_spec, self.trainer.collector.team_reward
-        greedy, episodes = policy_spec.greedy_by_default, settings.test_episode
-        self._evaluator = Evaluator(
-            self._task, policy_spec, episodes, team_reward, greedy, settings.test_steps
-        )
+        try:
+            self._scores = Scoreboard(self.trainer, self._task, self.display, self._heed_signals)
+        except BaseException:
+            self.trainer.close()
+            raise
 
     def read_task_as(self, stored: PolicySpec) -> None:
         """Make way for a stored policy that reads observations otherwise than this run does."""
@@ -105,7 +111,7 @@ class TrainingLoop:
         if self.steps:
             raise RunError("that model reads observations another way, so load it before training")
         self.trainer.close()
-        self._evaluator.close()
+        self._scores.close()
         self._build(None, stored)
 
     def _open(self, folder: RunFolder | Path | None) -> None:
@@ -123,6 +129,7 @@ class TrainingLoop:
         else:
             self.folder = RunFolder.create(self.settings, folder)
         self._closers.append(self.folder.unlock)
+        self._scores.go_on_from(rows)
         self.log = MetricsLog(self.folder, self.settings, rows, self._id)
         self._closers.append(lambda: self.log.close(self._status not in ("finished", "stopped")))
         self._last_row = (self.steps, self.seconds)
@@ -151,32 +158,19 @@ class TrainingLoop:
     def origin(self) -> Origin:
         settings = self.settings
         job = settings.algo, settings.task, settings.effective()["env_args"], self.team_reward
-        return Origin(*job, self.steps, settings.env_workers, settings.env_timeout, settings.limits)
+        adapter = settings.env_workers, settings.env_timeout
+        return Origin(*job, self.steps, *adapter, settings.limits, self._scores.greedy)
 
     def team(self) -> TrainedTeam:
         """The present policy, as `load_policy` would give it."""
         return TrainedTeam(self.trainer.policy, self.origin)
 
-    def evaluation(self, stream: int = TEST) -> Evaluation:
-        """Of the present policy, on episodes that depend only on the seed and the `stream`.
+    def evaluation(self) -> Evaluation:
+        """The present policy's final score, on episodes on which nothing was chosen."""
+        return self._scores.evaluation(TEST)
 
-        The best policy is chosen on `EVALUATION`, so the final score takes other episodes.
-        """
-        earlier = self._evaluated.get(stream)
-        if earlier is None or earlier[0] != self.steps:
-            scored = self._score(self.trainer.policy, stream)
-            if scored.cut_episodes and not any(e.cut_episodes for _, e in self._evaluated.values()):
-                self.display.say(f"Note: {scored.cut_notice()}; see test_steps", always=True)
-            self._evaluated[stream] = (self.steps, scored)
-        return self._evaluated[stream][1]
-
-    def _score(self, policy: Policy, stream: int) -> Evaluation:
-        def between(done: int) -> None:
-            self._heed_signals()
-            self.display.evaluating(self.settings.test_episode, done)
-
-        scored = self._evaluator(policy, [self.settings.seed, stream], between)
-        return limits.held_to(self.settings.limits, scored)
+    def standing(self, stream: int = TEST) -> Standing:
+        return self._scores.standing(stream, self.log.rows)
 
     def _score_to_beat(self) -> limits.Rank:
         """A resumed run scores its best policy again, since `test_episode` may have changed."""
@@ -186,7 +180,7 @@ class TrainingLoop:
             except RunError:
                 self._best = limits.UNRANKED
             else:
-                self._best = limits.rank(self._score(stored, EVALUATION))
+                self._best = limits.rank(self._scores.better_way(stored))
         return self._best
 
     def _heed_signals(self) -> None:
@@ -213,12 +207,16 @@ class TrainingLoop:
                     always=True,
                 )
             else:
-                title, scored = f"{self.settings.algo} on {self.settings.task}", self.evaluation()
-                path, rows = self.folder.path / files.CURVE, self.log.rows
-                draw_curve(path, rows, title, self.team_reward, scored.step_limit)
-                facts = limits.conclude(self._score_to_beat, scored, self.folder.path, self.display)
-                self._record(status, evaluation=scored.summary(), **facts)
+                self._conclude(status)
         return status
+
+    def _conclude(self, status: str) -> None:
+        scored, standing, rows = self.evaluation(), self.standing(), self.log.rows
+        title = f"{self.settings.algo} on {self.settings.task}"
+        drawn = title, self.team_reward, scored.step_limit, reference_lines(standing, rows[-1])
+        draw_curve(self.folder.path / files.CURVE, rows, *drawn)
+        facts = limits.conclude(self._score_to_beat, scored, self.folder.path, self.display)
+        self._record(status, evaluation=scored.summary(), references=references(standing), **facts)
 
     def _train_and_score(self, until: int) -> str:
         status = "interrupted"
@@ -227,7 +225,7 @@ class TrainingLoop:
         self.save()
         if status != "interrupted":
             with contextlib.suppress(_Interrupted):
-                self.evaluation()
+                self.standing()
                 return status
         return "interrupted"
 
@@ -243,6 +241,9 @@ class TrainingLoop:
 
     def _train(self, until: int) -> str:
         settings, rollouts = self.settings, 1
+        if not self.steps and not self.log.rows:
+            self._log_row(evaluate=True)
+            self.display.say(describe_start(self.standing(EVALUATION)))
         # Counted from the last row, so that one which was cut short is logged on resuming.
         while (logged := int(self.log.rows[-1]["step"]) if self.log.rows else 0) < until:
             self._heed_signals()
@@ -283,7 +284,7 @@ class TrainingLoop:
         steps, settings, seconds = self.steps, self.settings, self.seconds
         if evaluate:  # before the metrics are taken, so that it can be given up with nothing lost
             self.trainer.require_finite()
-            self.evaluation(EVALUATION)
+            self.standing(EVALUATION)
             self._score_to_beat()
         row: Row = {"step": steps, **self.trainer.take_metrics()}
         row |= unfinished_episodes(self.trainer, self.log.rows, row)
@@ -295,7 +296,7 @@ class TrainingLoop:
             self._add_evaluation(row)
         progress = Progress(steps, row, self.folder.path, self.team)
         try:
-            for callback in self.callbacks:
+            for callback in self.callbacks if steps else ():
                 callback(progress)
             if progress.stopped and not evaluate:
                 self._add_evaluation(row)
@@ -305,12 +306,9 @@ class TrainingLoop:
         return progress.stopped
 
     def _add_evaluation(self, row: Row) -> None:
-        evaluation = self.evaluation(EVALUATION)
-        row["eval_return"] = evaluation.mean_return
-        if evaluation.win_rate is not None:
-            row["eval_win_rate"] = evaluation.win_rate
-        row |= {f"eval_info/{key}": x.mean for key, x in evaluation.limit_scores.items()}
-        if limits.rank(evaluation) >= self._score_to_beat():
+        evaluation = self._scores.evaluation(EVALUATION)
+        row |= columns(self.standing(EVALUATION))
+        if self._scores.is_trained and limits.rank(evaluation) >= self._score_to_beat():
             self._best = limits.rank(evaluation)
             self.save_policy(self.folder.path / files.BEST_POLICY)
 

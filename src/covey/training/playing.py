@@ -45,6 +45,10 @@ def _even_share(total: int, most: int) -> int:
     return math.ceil(total / math.ceil(total / most))
 
 
+def batch_size(task: Task, episodes: int) -> int:
+    return _even_share(episodes, COMPILED_BATCH if isinstance(task, Env) else PYTHON_BATCH)
+
+
 @lru_cache(maxsize=16)
 def _compiled_rollout(env: Env, horizon: int, keep_all: bool) -> Callable:
     def rollout(actor: Actor, carry: tuple, seeds: Array, slots_played: Array) -> tuple:
@@ -80,7 +84,7 @@ class Player:
     def __init__(self, task: Task, episodes: int, *, keep_all: bool = False) -> None:
         """The batch is sized for that many `episodes`. `keep_all` fills every field of `Steps`."""
         self.task, self.keep_all = _with_all_info(task), keep_all
-        self.size = _even_share(episodes, COMPILED_BATCH if isinstance(task, Env) else PYTHON_BATCH)
+        self.size = batch_size(task, episodes)
         # Episodes start only where rollouts do, so little of the last one should be left over.
         longest = task.spec.max_steps
         self.horizon = _even_share(longest + 1, LONGEST_ROLLOUT) if longest else BLIND_ROLLOUT

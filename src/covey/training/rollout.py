@@ -57,7 +57,6 @@ class Collector:
     team_reward: str
     info_keys: tuple[str, ...]
     individual_rewards: bool = False
-    greedy: bool = False
 
     def start(self, seed: Sequence[int], states: Any, observation: Observation) -> Cursor:
         """Environments whose first slot will start an episode. Arguments give only shapes."""
@@ -98,7 +97,7 @@ class Collector:
 
     def choose(self, policy: Policy, cursor: Cursor, draws: Draws) -> Choice:
         timestep = policy.with_own_fingerprint(cursor.timestep)
-        return policy.choose(timestep, cursor.memory, draws.noise, draws.message_noise, self.greedy)
+        return policy.choose(timestep, cursor.memory, draws.noise, draws.message_noise)
 
     def absorb(
         self, cursor: Cursor, choice: Choice, draws: Draws, seen: Observation, outcome: Outcome

@@ -101,6 +101,15 @@ class LimitScore(NamedTuple):
         )
 
 
+def _in_pairs(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    return ours[: len(theirs)] - theirs
+
+
+def _win_rate(info: dict[str, np.ndarray]) -> float | None:
+    """Where only wins are reported, the other episodes were lost, and `info` is told so."""
+    return float(np.nan_to_num(info["won"], copy=False).mean()) if "won" in info else None
+
+
 @dataclass(frozen=True)
 class Evaluation:
     """A team's score. `print` it, or take `summary()` for plain data."""
@@ -117,8 +126,10 @@ class Evaluation:
     info: dict[str, np.ndarray] = field(default_factory=dict)
     """Each numeric `info` key's last value in each episode, or NaN where there was none."""
     against: Evaluation | None = None
-    """Another team's score on the same episodes, if one was asked for."""
+    """Another team's score on the same episodes, or on the first of them."""
     against_name: str = ""
+    greedy: bool | None = None
+    """For a run's team, whether it took its likeliest actions or sampled."""
     limits: dict[str, float] = field(default_factory=dict)
     """Those that the team was trained to keep."""
 
@@ -140,15 +151,38 @@ class Evaluation:
         """This score, set against `other`, which is of the same episodes."""
         return replace(self, against=other, against_name=name)
 
+    def followed_by(self, rest: Evaluation) -> Self:
+        """One score of this one's episodes and then those of `rest`."""
+        parts = self, rest
+
+        def joined(key: str) -> np.ndarray:
+            return np.hstack([e.info.get(key, np.full(len(e.returns), np.nan)) for e in parts])
+
+        info = {key: joined(key) for key in sorted(self.info | rest.info)}
+        return replace(
+            self,
+            returns=np.hstack([self.returns, rest.returns]),
+            lengths=np.hstack([self.lengths, rest.lengths]),
+            win_rate=_win_rate(info),
+            cut_episodes=self.cut_episodes + rest.cut_episodes,
+            step_limit=self.step_limit or rest.step_limit,
+            info=info,
+        )
+
+    @property
+    def _differences(self) -> np.ndarray:
+        assert self.against is not None
+        return _in_pairs(self.returns, self.against.returns)
+
     @property
     def difference(self) -> float | None:
         """The mean return minus that of the team in `against`."""
-        return self.mean_return - self.against.mean_return if self.against else None
+        return float(self._differences.mean()) if self.against else None
 
     @property
     def difference_interval(self) -> Interval:
         """The 95% interval for `difference`, from the episodes taken in pairs."""
-        return mean_and_interval(self.returns - self.against.returns)[1] if self.against else None
+        return mean_and_interval(self._differences)[1] if self.against else None
 
     @property
     def verdict(self) -> str | None:
@@ -176,6 +210,7 @@ class Evaluation:
             "mean_length": float(self.lengths.mean()),
             **(cut if self.cut_episodes else {}),
             "team_reward": self.team_reward,
+            **({} if self.greedy is None else {"greedy": self.greedy}),
             "episodes": len(self.returns),
             "returns": self.returns.tolist(),
             "info": {
@@ -200,6 +235,8 @@ class Evaluation:
         text += f" over {count:,} episode{'s' * (count != 1)}"
         if self.cut_episodes:
             text += f"; {self.cut_notice()}"
+        if self.greedy is not None:
+            text += f"; actions: {'greedy' if self.greedy else 'sampled'}"
         return f"{text}; team reward: the {self.team_reward} over agents"
 
     def comparison(self) -> str:
@@ -211,10 +248,12 @@ class Evaluation:
             "same": "The same in every episode as",
             "unclear": "No clear difference from",
         }[str(self.verdict)]
+        count = len(self.against.returns)
+        episodes = "same" if count == len(self.returns) else f"first {count:,} of these"
         return (
             f"{verdict} {printable(self.against_name)}, which scores "
-            f"{readable(self.against.mean_return)} on the same episodes: the difference is "
-            f"{describe_mean(self.returns - self.against.returns)}"
+            f"{readable(self.against.mean_return)} on the {episodes} episodes: the difference is "
+            f"{describe_mean(self._differences)}"
         )
 
     def _info_line(self, key: str) -> str:
@@ -225,8 +264,8 @@ class Evaluation:
         if self.against and key in self.against.info:
             theirs = self.against.info[key]
             line += f"; {printable(self.against_name)} has {readable(float(np.nanmean(theirs)))}"
-            if not np.isnan(values - theirs).all():
-                line += f", and the difference is {describe_mean(values - theirs)}"
+            if not np.isnan(differences := _in_pairs(values, theirs)).all():
+                line += f", and the difference is {describe_mean(differences)}"
         return f"{line}\n    {self.limit_scores[key]}" if key in self.limits else line
 
     def __str__(self) -> str:
@@ -251,10 +290,7 @@ def score(
             played.report(key, unfinished, values)
     if not np.isfinite(returns).all():
         raise TaskError("the task gave a NaN or infinite reward in an evaluation")
-    win_rate, count = None, int(cut.sum())
-    if "won" in info:  # where only wins are reported, the other episodes were lost
-        win_rate = float(np.nan_to_num(info["won"], copy=False).mean())
-    info = dict(sorted(info.items()))
+    info, count = dict(sorted(info.items())), int(cut.sum())
     return Evaluation(
-        returns, lengths, win_rate, team_reward, count, limit if count else None, info
+        returns, lengths, _win_rate(info), team_reward, count, limit if count else None, info
     )

@@ -3,12 +3,13 @@
 import copy
 import inspect
 import os
-import re
 from collections.abc import Callable, Mapping
 from functools import reduce
 from os import PathLike
 from typing import Any
 
+from covey.config.plugins import GIVEN
+from covey.config.team_names import RANDOM, names_run, names_script
 from covey.core.encoding import own_key
 from covey.core.errors import SettingsError, unknown
 from covey.core.spec import TeamSpec
@@ -16,21 +17,8 @@ from covey.envs.adapters.factory import import_module
 from covey.policies.team import Team, TrainedTeam
 from covey.storage.policy_file import read_policy
 
-RANDOM = "random"
 TeamSource = Team | str | PathLike[str] | Mapping[Any, Any] | Callable[..., Any]
 """A run folder or policy file, `random`, `module:function`, or any of those things themselves."""
-
-
-def names_script(source: object) -> bool:
-    """Whether it reads as `module:function`, and no file has that name."""
-    looks_so = isinstance(source, str) and re.fullmatch(r"[^:]{2,}:[^\W\d][\w.]*|\w:[\w.]+", source)
-    return bool(looks_so) and not os.path.exists(os.path.expanduser(str(source)))
-
-
-def names_run(source: object) -> bool:
-    """Whether it is the path of a run folder or policy file."""
-    is_path = isinstance(source, str | PathLike)
-    return is_path and source != RANDOM and not names_script(source)
 
 
 def team_name(source: TeamSource) -> str:
@@ -64,7 +52,7 @@ def find_team(source: TeamSource, spec: TeamSpec) -> Team:
     if names_run(source):
         return TrainedTeam(*read_policy(found))
     if names_script(source):
-        found = _import_script(found)
+        found = GIVEN.get(found) or _import_script(found)
     if isinstance(found, Team):
         return found
     if isinstance(found, Mapping):

@@ -1,0 +1,181 @@
+"""Score a run as it trains: how its policy should act, and how it stands against other teams."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from covey.config.team_names import RANDOM
+from covey.core.terminal import readable
+from covey.core.text import printable
+from covey.envs.base import Env
+from covey.envs.registry import Task
+from covey.policies.policy import Policy
+from covey.storage.metrics import Row
+from covey.training import limits
+from covey.training.evaluation import Evaluator
+from covey.training.long_tasks import affordable_episodes
+from covey.training.progress import Display
+from covey.training.scores import Evaluation
+from covey.training.teams import find_team
+from covey.training.trainer import EVALUATION, TEST, Trainer
+
+BASELINE = "baseline"
+FIRST_SHARE, LARGEST_SHARE = 0.02, 0.1
+"""Of a Python run's steps, what a score may take that is only there to be compared with."""
+TRIAL_SHARE = 0.25
+"""Of a Python task's episodes, those that are played both greedily and by sampling."""
+Standing = dict[str, Evaluation]
+"""One score, paired with that of `random` and, if the run has one, of its `baseline`."""
+
+
+class Scoreboard:
+    """Whatever is chosen is chosen on `EVALUATION` episodes, so the final score takes `TEST`."""
+
+    def __init__(
+        self, trainer: Trainer, task: Task, display: Display, heed_signals: Callable[[], None]
+    ) -> None:
+        self._trainer, self._display, self._heed_signals = trainer, display, heed_signals
+        self._settings = settings = trainer.settings
+        spec, episodes = trainer.policy_spec, settings.test_episode
+        self.greedy = spec.greedy_by_default
+        """How the policy scored better at its latest evaluation."""
+        self._evaluator = Evaluator(
+            task, spec, episodes, trainer.collector.team_reward, self.greedy, settings.test_steps
+        )
+        self._names = {RANDOM: "a random team"}
+        if settings.baseline:
+            self._names[BASELINE] = settings.baseline
+            self._baseline = find_team(settings.baseline, task.spec)
+            self._baseline.for_task(task.spec)  # refuses other spaces
+        self._own: dict[int, tuple[int, Evaluation]] = {}
+        self._others: dict[tuple[str, int], Evaluation] = {}
+
+    def go_on_from(self, rows: Sequence[Row]) -> None:
+        chosen = (bool(row["eval_greedy"]) for row in reversed(rows) if "eval_greedy" in row)
+        self.greedy = next(chosen, self.greedy)
+
+    def _between(self, done: int) -> None:
+        self._heed_signals()
+        self._display.evaluating(self._settings.test_episode, done)
+
+    @property
+    def is_trained(self) -> bool:
+        return bool(self._trainer.steps or self._settings.init_from)
+
+    def better_way(self, policy: Policy) -> Evaluation:
+        """The policy's score greedy or sampling, whichever is better. A tie goes to the usual."""
+        evaluator, bounds = self._evaluator, self._settings.limits
+        play = partial(evaluator, policy, [self._settings.seed, EVALUATION], self._between)
+        share = 1 if isinstance(evaluator.task, Env) else TRIAL_SHARE
+        trial = evaluator.whole_batches(share * evaluator.episodes)
+        usual = play(part=slice(trial))
+        other = play(greedy=not usual.greedy, part=slice(trial), steps=evaluator.steps_like(usual))
+
+        def merit(scored: Evaluation) -> tuple:
+            measured = bounds.keys() <= scored.info.keys() and scored.cut_episodes < trial
+            return measured or not bounds, limits.rank(replace(scored, limits=bounds))
+
+        better = max(usual, other, key=merit)
+        if trial < evaluator.episodes:
+            rest = play(greedy=better.greedy, part=slice(trial, None), steps=better.step_limit)
+            better = better.followed_by(rest)
+        return limits.held_to(bounds, better)
+
+    def evaluation(self, stream: int) -> Evaluation:
+        """Of the present policy, on episodes that depend only on the seed and the `stream`."""
+        steps = self._trainer.steps
+        if stream not in self._own or self._own[stream][0] != steps:
+            scored = self._score(self._trainer.policy, stream)
+            if scored.cut_episodes and not any(e.cut_episodes for _, e in self._own.values()):
+                self._display.say(f"Note: {scored.cut_notice()}; see test_steps", always=True)
+            self._own[stream], self.greedy = (steps, scored), bool(scored.greedy)
+        return self._own[stream][1]
+
+    def _score(self, policy: Policy, stream: int) -> Evaluation:
+        play = partial(self._evaluator, policy, [self._settings.seed, stream], self._between)
+        if stream == TEST:
+            return limits.held_to(self._settings.limits, play(greedy=self.greedy))
+        if self.is_trained:
+            return self.better_way(policy)
+        scored = play(part=slice(self._few((), FIRST_SHARE)))
+        return replace(scored, limits=self._settings.limits)
+
+    def _few(self, rows: Sequence[Row], share: float) -> int:
+        return self._evaluator.whole_batches(affordable_episodes(self._trainer, rows, share))
+
+    def standing(self, stream: int, rows: Sequence[Row]) -> Standing:
+        """The other teams play a few of the episodes, and more only if that decides nothing."""
+        own, standing = self.evaluation(stream), {}
+        played = len(own.returns)
+        few = [min(self._few(rows, share), played) for share in (FIRST_SHARE, LARGEST_SHARE)]
+        for role, name in self._names.items():
+            for count in [played] if (role, stream) == (BASELINE, TEST) else few:
+                standing[role] = own.paired_with(self._other(role, stream, count, own), name)
+                if standing[role].verdict in ("better", "worse"):
+                    break
+        return standing
+
+    def _other(self, role: str, stream: int, count: int, own: Evaluation) -> Evaluation:
+        """Another team's score on at least the first `count` episodes. None is played twice."""
+        evaluator, known = self._evaluator, self._others.get((role, stream))
+        steps = evaluator.steps_like(own)
+        if known and (known.step_limit or max(known.lengths.max(), steps)) != steps:
+            known = None  # its episodes would now be cut elsewhere
+        if known and len(known.returns) >= count:
+            return known
+        play = partial(evaluator, self._trainer.policy, at_random=True)
+        if role == BASELINE and self._names[role] != RANDOM:
+            play = partial(evaluator.score_team, self._baseline)
+        part = slice(len(known.returns) if known else 0, count)
+        more = play([self._settings.seed, stream], self._between, part=part, steps=steps)
+        self._others[role, stream] = known = known.followed_by(more) if known else more
+        return known
+
+    def close(self) -> None:
+        self._evaluator.close()
+
+
+def columns(standing: Standing) -> Row:
+    """What is logged of an evaluation."""
+    own = standing[RANDOM]
+    row = {"eval_return": own.mean_return, "eval_greedy": int(bool(own.greedy))}
+    if own.win_rate is not None:
+        row["eval_win_rate"] = own.win_rate
+    row |= {f"eval_info/{key}": each.mean for key, each in own.limit_scores.items()}
+    for role, paired in standing.items():
+        assert paired.against is not None and paired.difference is not None
+        row[f"{role}_return"] = paired.against.mean_return
+        row[f"over_{role}"] = paired.difference
+        if paired.difference_interval:
+            row[f"over_{role}_margin"] = paired.difference_interval[1] - paired.difference
+    return row
+
+
+def references(standing: Standing) -> dict[str, dict]:
+    """What run.json holds of the other teams."""
+    summaries = {role: paired.summary() for role, paired in standing.items()}
+    compared = "difference", "difference_interval", "verdict"
+    return {role: s["against"] | {key: s[key] for key in compared} for role, s in summaries.items()}
+
+
+def reference_lines(standing: Standing, last: Row) -> dict[str, float]:
+    """For the curve: each team's line lies the paired difference below the `last` evaluation."""
+    return {
+        "random" if role == RANDOM else f"baseline {printable(paired.against_name)}": (
+            last["eval_return"] - last[f"over_{role}"]
+            if f"over_{role}" in last
+            else paired.against.mean_return
+        )
+        for role, paired in standing.items()
+        if paired.against
+    }
+
+
+def describe_start(standing: Standing) -> str:
+    others = [
+        f"{printable(paired.against_name)} scores {readable(paired.against.mean_return)}"
+        for paired in standing.values()
+        if paired.against
+    ]
+    own = readable(standing[RANDOM].mean_return)
+    return f"At step 0 the policy scores {own}; {' and '.join(others)}"
