@@ -40,6 +40,7 @@ nav:
       - docs/own-environment.md
       - docs/units.md
       - docs/runs.md
+      - docs/imitation.md
       - docs/limits.md
       - docs/deploy.md
       - docs/studies.md

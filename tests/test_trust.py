@@ -227,3 +227,10 @@ def test_the_runs_of_a_study_are_the_users_own(become):
     become("author")
     (policy,) = Path("study").rglob("policy.safetensors")
     assert covey.evaluate(policy, episodes=1).lengths.tolist() == [5]
+
+
+def test_a_teacher_that_only_a_received_config_names_is_not_imported(become, capsys):
+    Path("given.yaml").write_text(dump_yaml({"init_from": "hello:note"}))
+    message = refusal(capsys, "train", "iac", "python/toy_envs:Walk", "--config", "given.yaml")
+    assert "init_from: hello:note" in message
+    assert "--trust" in message

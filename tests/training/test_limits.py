@@ -42,16 +42,17 @@ def two_episodes(limit, unit=1.0, zero=0.0, money=1.0):
 def test_an_episodes_costs_add_up_to_its_last_value_less_one_constant():
     multipliers, played = two_episodes(limit=4.5)
     assert played.costs.ravel().tolist() == [-1, 3, 1, 0, 0, 1]  # the first reports' mean is 3
-    # Excesses of 1.5 and -0.5 are an error of 0.5. Rewards come to 15, and costs to 6.
-    expected = 0.03 * math.exp(40 * 0.005 * 0.5 + 2 * 0.5) * 15 / 6
+    # Excesses of 1.5 and -0.5 are an error of 0.5, and the margin adds 0.2.
+    # Rewards come to 15, and costs to 6.
+    expected = 0.03 * math.exp(40 * 0.005 * 0.7 + 2 * 0.7) * 15 / 6
     assert multipliers.values == pytest.approx([expected], rel=1e-5)
     net = charged(multipliers, played)
     assert net.rewards.ravel()[:2] == pytest.approx([3 + expected, 3 - 3 * expected], rel=1e-5)
     assert charged(multipliers, net, times=-1).rewards == pytest.approx(played.rewards)
 
 
-def test_a_multiplier_rests_at_the_limit_and_falls_within_it():
-    at, within = two_episodes(limit=5)[0], two_episodes(limit=7)[0]
+def test_a_multiplier_rests_just_within_the_limit_and_falls_further_in():
+    at, within = two_episodes(limit=5.2)[0], two_episodes(limit=7)[0]
     assert at.values == pytest.approx([0.03 * 15 / 6])
     assert within.values < at.values
 

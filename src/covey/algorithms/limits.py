@@ -21,6 +21,9 @@ INTEGRAL_GAIN = 40.0
 """How far the logarithm would move in a whole run in which every episode broke the limit."""
 LEAST_STEP, LARGEST_STEP = 0.002, 0.4
 PROPORTIONAL_GAIN = 2.0
+MARGIN = 0.2
+"""Training aims this share of an episode's mean distance from the limit below it. That is about two
+standard errors of a usual evaluation, which would otherwise find the limit broken half the time."""
 FAR, LEAST_GAIN = 0.7, 0.15
 EXCESS_EPISODES, DISTANCE_EPISODES = 64, 128
 """About how many episodes the two running means remember."""
@@ -51,8 +54,8 @@ class Multipliers(NamedTuple):
 
     @property
     def error(self) -> Array:
-        """From -1, where no recent episode was over the limit, to 1, where all were."""
-        return (self.excess / _or_one(self.distance)).clip(-1, 1)
+        """From about -1, where no recent episode was over the limit, to 1, where all were."""
+        return ((self.excess + MARGIN * self.distance) / _or_one(self.distance)).clip(-1, 1)
 
     @property
     def gain(self) -> Array:
@@ -100,7 +103,7 @@ class Multipliers(NamedTuple):
         # Each episode has the same say, however long it was, so the fixed point is the mean.
         share = progress * count / jnp.maximum(episodes, 1)
         step = jnp.clip(INTEGRAL_GAIN * share, LEAST_STEP, LARGEST_STEP)
-        error = total / _or_one(count * distance)
+        error = (total + MARGIN * count * distance) / _or_one(count * distance)
         new = self._replace(
             integral=jnp.clip(self.integral + self.gain * step * error, LEAST, MOST),
             excess=running(self.excess, total, EXCESS_EPISODES),

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.algorithms import extras, optimiser
+from covey.algorithms import extras, imitation, optimiser
 from covey.algorithms.state import Clock, Metrics, TrainState
 from covey.config.fields import SettingGroup
 from covey.config.settings import ActorSettings
@@ -68,6 +68,15 @@ class Algorithm(ABC):
     def fit_per_env(self, stored: Any, shapes: Any, rollouts: int) -> Any:
         """A stored `train.per_env`, in the `shapes` of a run that may now be longer."""
         return stored
+
+    @property
+    def replays(self) -> bool:
+        """Whether it can learn from a teacher's steps, which `remember` is then given."""
+        return False
+
+    def remember(self, train: TrainState, rollout: Trajectory) -> Any:
+        """`train.per_env` with one more rollout that a teacher played before the run began."""
+        raise NotImplementedError
 
     @classmethod
     def policy_spec(cls, settings: Any, team: TeamSpec) -> PolicySpec:
@@ -134,6 +143,11 @@ class Algorithm(ABC):
             settings, self.shards, train, gradients, batch, clock
         )
         rate = settings.learning_rate * settings.learning_rate_factor(clock.before)
+        if train.teacher is not None:
+            gradients, metrics[imitation.METRIC] = imitation.penalised(
+                settings, self.shards, train, gradients, batch, clock
+            )
+            rate *= imitation.actor_pace(settings, clock.before)
         weights, optimiser_state, metrics["grad_norm"] = optimiser.descend(
             settings, train.policy.weights, gradients, optimiser_state, rate
         )

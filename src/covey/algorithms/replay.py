@@ -29,7 +29,8 @@ class Buffer(NamedTuple):
     starts: tuple[Array, Array]
     """[env, rollout, ...]: the policy's memory and the step count when each rollout began."""
     skipped: Array
-    """[env], all equal: the run's rollouts that came before this ring's first."""
+    """[env], all equal: the run's rollouts that came before this ring's first, less those of
+    a teacher."""
 
     @property
     def capacity(self) -> int:
@@ -126,6 +127,10 @@ class Replay:
             write(buffer.starts, starts, place),
             buffer.skipped,
         )
+
+    def remember(self, buffer: Buffer, trajectory: Trajectory) -> Buffer:
+        """Store one more rollout from before the run's first."""
+        return self.add(buffer, trajectory, 0, 0)._replace(skipped=buffer.skipped - 1)
 
     def ready(self, buffer: Buffer, rollouts: Array) -> Array:
         return rollouts - buffer.skipped[0] >= -(-self.length // self.settings.horizon_size)

@@ -9,7 +9,7 @@ from covey.algorithms.limits import Multipliers
 from covey.core.trajectories import Array, TimeStep
 from covey.maths.scaling import RewardScale, Scaling
 from covey.networks.inputs import join
-from covey.policies.policy import Policy
+from covey.policies.policy import Policy, Weights
 
 Metrics = dict[str, Array]
 
@@ -30,6 +30,8 @@ class TrainState(NamedTuple):
     """What the algorithm keeps for each environment, such as a replay buffer."""
     multipliers: Multipliers | None = None
     """Those of the run's `limits`, in the order of their keys."""
+    teacher: Weights | None = None
+    """The policy's weights as they were once they had imitated the run's teacher."""
 
     @property
     def reward_unit(self) -> Array:

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from covey.config.fields import (
+    MOST_STEPS,
     Condition,
     Fraction,
     Layers,
@@ -18,9 +19,11 @@ from covey.config.fields import (
     switch,
 )
 from covey.config.task_names import ENV_TIMEOUT
+from covey.config.team_names import is_log
 from covey.config.validation import Count, Number
 
 OUTSIDE_TASK = Condition("an outside environment", lambda settings: not settings.built_in_task)
+TEACHER = Condition("a script or a log in init_from", lambda settings: settings.imitates)
 Activation = Literal["relu", "tanh", "leaky_relu", "elu", "sigmoid"]
 
 
@@ -34,7 +37,42 @@ class JobSettings(SettingGroup):
     )
     parallels: Count = setting(64, "Environments played side by side.", ge=1, le=2**20)
     horizon_size: Count = setting(32, "Slots of each environment in a rollout.", ge=1, le=2**16)
-    init_from: PathText | None = setting(None, "A run or policy file to start from.", host=True)
+    init_from: TeamName | None = setting(
+        None,
+        "A run or policy file to start from, or a teacher to imitate: `module:function` or a log.",
+        host=True,
+    )
+
+
+class ImitationSettings(SettingGroup):
+    teacher_steps: Steps | None = setting(
+        None,
+        "Steps that a scripted teacher plays to be imitated. Unset, a tenth of the run, and at "
+        "most 20,000.",
+        needs=Condition("a script in init_from", lambda s: s.imitates and not is_log(s.init_from)),
+        host=True,
+    )
+    imitation_updates: Count = setting(
+        4000, "Updates in which the policy imitates.", needs=TEACHER, host=True, ge=1, le=10**8
+    )
+    critic_warmup_steps: Count | None = setting(
+        None,
+        "Steps in which the critic learns and the actor waits. Unset, a fortieth of the run.",
+        needs=Condition("a teacher and a critic", lambda s: s.imitates and s.actor_waits),
+        traced=True,
+        ge=0,
+        le=MOST_STEPS,
+    )
+    teacher_coef: Number = setting(
+        0.3,
+        "The first weight of the penalty for leaving the teacher.",
+        needs=TEACHER,
+        traced=True,
+        ge=0,
+    )
+    teacher_decay_steps: Steps | None = setting(
+        None, "Steps over which it fades. Unset, a quarter of the run.", needs=TEACHER, traced=True
+    )
 
 
 class RewardSettings(SettingGroup):

@@ -19,7 +19,7 @@ PARTS = {
     "extra_loss": (),
 }
 """The settings that name a part, each with the built-in parts' names."""
-TEAMS = ("baseline",)
+TEAMS = ("baseline", "init_from")
 """The settings that name a team, which may be a user's function."""
 GIVEN: dict[str, Any] = {}
 """What this program passed as objects, which may have no module to be found in."""

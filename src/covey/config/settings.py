@@ -8,6 +8,7 @@ import pydantic
 from covey.config.fields import Condition, Layers, SettingGroup, setting
 from covey.config.groups import (
     CoordinationSettings,
+    ImitationSettings,
     JobSettings,
     LoggingSettings,
     MachineSettings,
@@ -17,6 +18,7 @@ from covey.config.groups import (
 )
 from covey.config.stored import to_stored
 from covey.config.task_names import BUILT_IN_FAMILIES
+from covey.config.team_names import is_log, names_script
 from covey.core.errors import SettingsError
 from covey.core.spec import TeamSpec
 from covey.maths.schedules import lengthening, linear
@@ -41,6 +43,7 @@ class Draft:
 class Settings(
     MachineSettings,
     LoggingSettings,
+    ImitationSettings,
     CoordinationSettings,
     OptimiserSettings,
     NetworkSettings,
@@ -53,6 +56,8 @@ class Settings(
     """The tables of a preset that apply, besides `all` and the algorithm's name."""
     groups: ClassVar[tuple[type[SettingGroup], ...]] = ()
     """What the class was composed of, if it was."""
+    actor_waits: ClassVar[bool] = False
+    """Whether there is a critic, which must catch up with a policy that has imitated."""
 
     # An algorithm's settings override the next seven.
 
@@ -62,11 +67,14 @@ class Settings(
 
     def completed(self) -> dict[str, Any]:
         """Values that follow from others. Each is taken unless the user gave that setting."""
-        steps = self.running_steps
+        steps, wait = self.running_steps, self.critic_warmup_steps
         return {
             "log_interval": self.log_interval or max(steps // 100, 1),
             "eval_interval": self.eval_interval or max(steps // 10, 1),
             "schedule_steps": self.schedule_steps or steps,
+            "teacher_steps": self.teacher_steps or min(max(steps // 10, 1), 20_000),
+            "critic_warmup_steps": steps // 40 if wait is None else wait,
+            "teacher_decay_steps": self.teacher_decay_steps or max(steps // 4, 1),
             "use_rnn": self.use_rnn or self.memory != "gru",
             "image_layout": "flat" if self.encoder == "dense" else self.image_layout,
         }
@@ -104,6 +112,10 @@ class Settings(
     def learning_rate_factor(self, steps: Any) -> Any:
         end = self.end_factor_lr_decay if self.use_linear_lr_decay else 1.0
         return linear(1.0, end, steps, self.running_steps)
+
+    @property
+    def imitates(self) -> bool:
+        return is_log(self.init_from) or names_script(self.init_from)
 
     @property
     def built_in_task(self) -> bool:

@@ -3,8 +3,15 @@
 import os
 import re
 from os import PathLike
+from pathlib import Path
 
 RANDOM = "random"
+LOG_SUFFIXES = (".parquet", ".csv")
+
+
+def is_log(name: object) -> bool:
+    """Whether it is named as a log is."""
+    return isinstance(name, str | PathLike) and Path(name).suffix.lower() in LOG_SUFFIXES
 
 
 def names_script(source: object) -> bool:

@@ -16,6 +16,7 @@ import filelock
 
 from covey.config.files import dump_yaml, read_yaml
 from covey.config.settings import Settings
+from covey.config.team_names import is_log, names_script
 from covey.core.errors import RunError
 from covey.core.formats import FORMAT_VERSION, check_version
 from covey.storage import migrations
@@ -57,6 +58,13 @@ def policy_path(source: str | PathLike[str], best: bool = False) -> Path:
     if path.is_dir():
         return path / (BEST_POLICY if best else LAST_POLICY)
     return path.with_name(BEST_POLICY) if best else path
+
+
+def start_file(init_from: str | None) -> Path | None:
+    """The policy file or the log that a run starts from. A scripted teacher has none."""
+    if init_from and (is_log(init_from) or not names_script(init_from)):
+        return policy_path(init_from)
+    return None
 
 
 def require_unused(path: Path) -> None:

@@ -51,7 +51,8 @@ ARRAYS: dict[type, str] = {
     Moments: "count mean variance",
     optax.ScaleByAdamState: "count mu nu",
     optax.ScaleByRmsState: "nu",
-    TrainState: "policy algorithm extras state_scaling reward_scaling updates per_env multipliers",
+    TrainState: "policy algorithm extras state_scaling reward_scaling updates per_env multipliers "
+    "teacher",
     Multipliers: "integral excess distance episodes side swings origin reports reward_sizes "
     "cost_sizes",
     Extra: "weights optimiser",

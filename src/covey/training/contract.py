@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from covey.algorithms import imitation
 from covey.algorithms.protocol import Algorithm
 from covey.algorithms.state import Clock, Metrics, TrainState
 from covey.core.errors import SettingsError
@@ -85,6 +86,12 @@ def learn(
         raise _refuse(
             algorithm,
             "learn must call self.improve and return its metrics, to apply extra_loss",
+        )
+    if train.teacher is not None and imitation.METRIC not in metrics:
+        raise _refuse(
+            algorithm,
+            "learn must call self.improve and return its metrics, to start from a teacher: that "
+            "is where the policy is kept near it",
         )
     for name, value in metrics.items():
         if np.shape(value):

@@ -28,6 +28,7 @@ def first_train_state(algorithm: Algorithm, policy: Policy, rng: np.random.Gener
         reward_scaling=RewardScale.unknown(paid) if settings.use_rewnorm else None,
         updates=np.int32(0),
         multipliers=Multipliers.first(len(settings.limits)) if settings.limits else None,
+        teacher=policy.weights if settings.imitates else None,
     )
     return contract.create(algorithm, train, rng)
 

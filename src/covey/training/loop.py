@@ -25,6 +25,7 @@ from covey.storage.policy_file import Origin, read_policy, save_policy
 from covey.training import limits
 from covey.training.callbacks import Callback, Progress
 from covey.training.devices import describe
+from covey.training.imitation.start import imitate
 from covey.training.interrupts import deferred_signals
 from covey.training.long_tasks import evaluation_pays, unfinished_episodes
 from covey.training.progress import Display
@@ -69,9 +70,8 @@ class TrainingLoop:
         self.settings, self.callbacks = settings, callbacks
         self.display = Display(settings.verbose, silent)
         resumes = isinstance(folder, RunFolder) and folder.checkpoints()
-        start_from = (
-            None if resumes or not settings.init_from else read_policy(settings.init_from)[0]
-        )
+        start = None if resumes else settings.init_from
+        start_from = read_policy(start)[0] if start and not settings.imitates else None
         self._task = task
         self._build(start_from, spec_so_far(folder))
         trainer = self.trainer
@@ -81,9 +81,11 @@ class TrainingLoop:
         self._mid_rollout, self._status = False, "running"
         self._closers = [lambda: self.trainer.close(), lambda: self._scores.close()]
         try:
+            if start and settings.imitates:
+                imitate(trainer, self.display)
             self._open(folder)
-            if start_from is not None:
-                self.save()  # so that resuming never needs the other run, which may change
+            if start:
+                self.save()  # so that resuming never needs what it began from, which may change
         except BaseException:
             self.close()
             raise

@@ -99,6 +99,10 @@ class Collector:
         timestep = policy.with_own_fingerprint(cursor.timestep)
         return policy.choose(timestep, cursor.memory, draws.noise, draws.message_noise)
 
+    def join_rewards(self, rewards: Array) -> Array:
+        """The team's [row, 1] from the agents' [row, agent]."""
+        return (rewards.sum if self.team_reward == "sum" else rewards.mean)(1, keepdims=True)
+
     def absorb(
         self, cursor: Cursor, choice: Choice, draws: Draws, seen: Observation, outcome: Outcome
     ) -> tuple[Cursor, Slot]:
@@ -118,9 +122,8 @@ class Collector:
         if old.last_messages is not None and choice.messages is not None:
             heard = choice.messages.reshape(size, -1)
             timestep = timestep._replace(last_messages=select(old.ended, 0, heard))
-        join = jnp.sum if self.team_reward == "sum" else jnp.mean
         rewards = outcome.rewards.astype(jnp.float32)
-        team = join(rewards, axis=1, keepdims=True)
+        team = self.join_rewards(rewards)
         news = [outcome.info.get(key, jnp.full(size, jnp.nan))[:, None] for key in self.info_keys]
         step = jnp.concatenate([team, jnp.ones_like(team), *news], axis=1, dtype=jnp.float32)
         adds_up = np.arange(step.shape[1]) < 2

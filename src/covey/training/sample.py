@@ -13,7 +13,7 @@ import numpy as np
 
 from covey.algorithms.state import TrainState
 from covey.config.settings import Settings
-from covey.core.trajectories import Array, Trajectory
+from covey.core.trajectories import Array, Observation, Trajectory
 from covey.maths.noise import words
 from covey.maths.scaling import Scaling
 from covey.maths.shards import Shards
@@ -69,6 +69,16 @@ def add(
         sample,
         offered,
     )
+
+
+def of_slots(seen: Observation, acted: np.ndarray, rng: np.random.Generator) -> Sample:
+    """A sample of [slot, agent, ...] observations, without the state."""
+    rows, pixels = rng.permutation(np.flatnonzero(acted.any(1)))[: 2 * MOST_ROWS], None
+    if seen.image is not None:
+        y, x = (rng.integers(size, size=(len(rows), PIXELS)) for size in seen.image.shape[2:4])
+        pixels = seen.image[rows[:, None], :, y, x].swapaxes(1, 2).astype(np.float32)
+    taken: Sample = Sample(acted[rows], seen.vector[rows], None, pixels)
+    return jax.tree.map(lambda leaf: leaf[None, None], taken)
 
 
 def next_fit(rollouts: int) -> int:

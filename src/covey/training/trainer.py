@@ -31,7 +31,7 @@ from covey.training.rollout import Collector, PoolSteps, zeros
 from covey.training.step import TrainStep, numbers_of
 
 # Separate random streams from one seed.
-NETWORKS, ENVIRONMENTS, POOL, EVALUATION, TEST = range(1, 6)
+NETWORKS, ENVIRONMENTS, POOL, EVALUATION, TEST, TEACHER = range(1, 7)
 WORK_PER_PIXEL = 50
 SPREADING_COST = 8
 """Python environments' rollouts must be sent to each device, which takes more work to repay."""

@@ -10,6 +10,8 @@ from covey.maths.schedules import geometric, lengthening
 
 
 class ActorCriticSettings(ValueLossSettings, MinibatchSettings, ActorSettings):
+    actor_waits: ClassVar[bool] = True
+
     critic_hidden_size: Layers = setting((64,), "The critic's last dense layers.")
     learning_rate_critic: Positive | None = setting(
         None, "The critic's own learning rate. Unset, it follows `learning_rate`.", traced=True

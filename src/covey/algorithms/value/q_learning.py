@@ -98,6 +98,13 @@ class QLearning(Algorithm):
     def fit_per_env(self, stored: Any, shapes: Any, rollouts: int) -> Any:
         return stored and self.replay.resized(stored, shapes, rollouts)
 
+    @property
+    def replays(self) -> bool:
+        return self.settings.replay
+
+    def remember(self, train: TrainState, rollout: Trajectory) -> Any:
+        return self.replay.remember(train.per_env, rollout)
+
     def errors(self, train: TrainState, batch: Trajectory) -> tuple[Array, Array, Array]:
         """The TD errors and values, [time, env, agent or 1], and the Q network's outputs."""
         policy, timesteps = train.policy, batch.timesteps

@@ -8,13 +8,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from covey.config.team_names import LOG_SUFFIXES, is_log
 from covey.core.batches import flat_size
 from covey.core.errors import SettingsError, missing_extra
 from covey.core.spaces import ActionSpace, Box, Space, leaves, one_hot_size
 from covey.core.spec import TeamSpec
 from covey.core.trajectories import Observation
 
-SUFFIXES = (".parquet", ".csv")
 KEYS = ("episode", "step", "agent")
 INFO = "info/"
 CELLS_PER_BATCH = 2**21
@@ -39,6 +39,12 @@ class Log(NamedTuple):
     info: dict[str, np.ndarray]
     """[slot] float32: what this slot's step reported, or NaN."""
 
+    @property
+    def acted(self) -> np.ndarray:
+        """[slot, agent]: who chose an action."""
+        alive = self.observation.alive
+        return ~self.ended[:, None] & (np.ones_like(self.rewards, bool) if alive is None else alive)
+
     def simplified(self, spec: TeamSpec) -> Self:
         """Without an `alive` or a mask that says nothing."""
         _, mask, alive, *_ = self.observation
@@ -49,15 +55,10 @@ class Log(NamedTuple):
         return self._replace(observation=self.observation._replace(alive=alive, action_mask=mask))
 
 
-def is_log(name: object) -> bool:
-    """Whether it is named as a log is."""
-    return isinstance(name, str | PathLike) and Path(name).suffix.lower() in SUFFIXES
-
-
 def log_path(name: str | PathLike[str]) -> Path:
     """Refuses, before any work is done, a log that could not be read or written."""
     if not is_log(name):
-        raise SettingsError(f"{name}: the name of a log must end in {' or '.join(SUFFIXES)}")
+        raise SettingsError(f"{name}: the name of a log must end in {' or '.join(LOG_SUFFIXES)}")
     if find_spec("pyarrow") is None:
         raise missing_extra("a log", "logs")
     return Path(name).expanduser()

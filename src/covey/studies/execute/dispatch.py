@@ -22,7 +22,7 @@ from covey.core.processes import can_start_workers
 from covey.core.terminal import readable
 from covey.core.text import first_line
 from covey.storage.files import write_text
-from covey.storage.folder import RunFolder, policy_path
+from covey.storage.folder import RunFolder, start_file
 from covey.studies.execute.cluster import connected, ray_pool
 from covey.studies.execute.server import Listener, Update
 from covey.studies.execute.tally import Tally
@@ -90,8 +90,8 @@ class Dispatcher:
         """Build each task in a worker, and refuse the options or algorithms that do not fit it."""
         by_task: dict[tuple, dict[str, PlannedRun]] = {}
         for run in runs:
-            if (start := run.settings.init_from) and not policy_path(start).is_file():
-                raise SettingsError(f"{run}: init_from names no policy: {policy_path(start)}")
+            if (start := start_file(run.settings.init_from)) and not start.is_file():
+                raise SettingsError(f"{run}: init_from names no policy or log: {start}")
             by_task.setdefault(_task_key(run), {}).setdefault(run.arm, run)
 
         def check(alike: list[PlannedRun]) -> None:
@@ -139,7 +139,8 @@ class Dispatcher:
             if self.shares_disk:
                 return methodcaller("train", fitted)
             (run,) = fitted
-            start = run.settings.init_from and policy_path(run.settings.init_from).read_bytes()
+            file = start_file(run.settings.init_from)
+            start = {file.name: file.read_bytes()} if file else {}
             return methodcaller("train_copy", run, Mirror(run.path).changes(), start)
 
         with contextlib.ExitStack() as locks:

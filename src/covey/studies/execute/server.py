@@ -22,7 +22,7 @@ from covey.config.stored import in_full
 from covey.core.errors import CoveyError, SettingsError, TaskError
 from covey.core.processes import attach
 from covey.envs.registry import Task, make_task
-from covey.storage.folder import LAST_POLICY, RunFolder
+from covey.storage.folder import RunFolder
 from covey.studies.execute.transfer import Files, Mirror, unpack
 from covey.studies.execute.worker_setup import UserCode
 from covey.studies.plan.runs import PlannedRun
@@ -95,15 +95,16 @@ class Server:
         with ThreadPoolExecutor(len(runs)) as threads:
             return list(threads.map(attempt, runs))
 
-    def train_copy(self, run: PlannedRun, files: Files, start: bytes | None) -> list[str | None]:
+    def train_copy(self, run: PlannedRun, files: Files, start: Files) -> list[str | None]:
         """Train where the study's disk is out of reach, from the run's files and `init_from`."""
         with tempfile.TemporaryDirectory(dir=self.scratch) as place:
             mirror = Mirror(Path(place, "run"))
             unpack(files, mirror.folder)
             mirror.changes()
-            if start is not None:
-                unpack({LAST_POLICY: start}, Path(place))
-                run = replace(run, settings=run.settings.model_copy(update={"init_from": place}))
+            unpack(start, Path(place, "start"))
+            for name in start:
+                copy = {"init_from": str(Path(place, "start", name))}
+                run = replace(run, settings=run.settings.model_copy(update=copy))
             try:
                 return [self._attempt(run, mirror.folder, mirror)]
             finally:

@@ -27,7 +27,7 @@ from covey.config.plugins import GIVEN, named_in
 from covey.config.settings import Settings
 from covey.config.stored import in_full, is_whole
 from covey.config.task_names import CLASS_KEY, REGISTRY_ENV
-from covey.storage.folder import policy_path
+from covey.storage.folder import start_file
 
 PLAIN = str | bytes | int | float | complex | range | Enum | PurePath | np.generic | None
 ENTRY_POINT = re.compile(r"([\w.]+):[\w.]+")
@@ -58,9 +58,9 @@ def ingredients(settings: Settings, source: Any = None) -> dict[str, str]:
     reader = _Reader(named=[home.partition(":")[0] for home in homes])
     if objects := [each for each in objects if not isinstance(each, str | None)]:
         reader.digests["your script's code"] = _digest("\n".join(reader.words(objects)).encode())
-    if settings.init_from is not None:
+    if start := start_file(settings.init_from):
         with contextlib.suppress(OSError):  # it is asked for only if a run has yet to start
-            reader.digests["init_from"] = _digest(policy_path(settings.init_from).read_bytes())
+            reader.digests["init_from"] = _digest(start.read_bytes())
     return reader.digests
 
 

@@ -1,0 +1,1 @@
+"""Start a run from a teacher: a scripted team or a log."""
