@@ -52,6 +52,7 @@ nav:
       - docs/algorithms.md
       - docs/actor-critic.md
       - docs/q-learning.md
+      - docs/off-policy.md
       - docs/joint-policies.md
   - Tasks:
       - docs/tasks/mpe.md

@@ -49,6 +49,15 @@ Q = {
 }
 QMIX = Q | {"hidden_dim_mixing_net": 128, "hidden_dim_hyper_net": 128}
 BY_ALGO = {"iac": IAC, "coma": COMA, "ippo": PPO, "mappo": PPO, "iql": Q, "vdn": Q, "qmix": QMIX}
+REPLAYED = {
+    **{"continuous_action": True, "representation": "Basic_Identical", "tau": 0.001},
+    **{"actor_hidden_size": [64, 64], "critic_hidden_size": [64, 64], "batch_size": 256},
+    **{"activation_action": "sigmoid", "buffer_size": 100_000, "training_frequency": 25},
+    **{"learning_rate_actor": 0.01, "learning_rate_critic": 0.001, "start_training": 1000},
+}
+DDPG = REPLAYED | {"start_noise": 1.0, "end_noise": 0.01, "sigma": 0.1}
+SAC = REPLAYED | {"alpha": 0.01, "use_automatic_entropy_tuning": True}
+BY_ALGO |= {"maddpg": DDPG, "matd3": DDPG | {"actor_update_delay": 2}, "isac": SAC, "masac": SAC}
 
 
 def config(algo, warehouse=False, **changes):

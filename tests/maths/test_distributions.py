@@ -4,7 +4,7 @@ import pytest
 from probes import jit
 from scipy import stats
 
-from covey.maths.distributions import Categorical, Factored, Gaussian
+from covey.maths.distributions import Categorical, Factored, Gaussian, Squashed
 from covey.maths.noise import as_uniform
 
 EXTREME_BITS = np.array([0, 2**32 - 1], np.uint32)
@@ -84,3 +84,17 @@ def test_sampling_among_many_actions_inverts_the_distribution():
     choices = Categorical.softmax(np.zeros((1000, 1), "f4"), legal[:, None])
     drawn = choices.sample(np.float32([0.0, 0.24, 0.26, 0.6, 0.9999999]))
     assert drawn.tolist() == [7, 7, 257, 507, 757]
+
+
+def test_a_squashed_normal_has_the_density_and_the_entropy_of_its_draws():
+    mean, deviation = 0.4, 0.7
+    # The second dimension is padding.
+    squashed = Squashed(np.float32([mean, 9]), np.log(np.float32([deviation, 3])), np.arange(2) < 1)
+    edges = np.linspace(-1, 1, 2001)[1:-1]
+    middles = (edges[1:] + edges[:-1]) / 2
+    density = np.diff(stats.norm.cdf(np.arctanh(edges), mean, deviation)) / np.diff(edges)
+    actions = np.float32(np.stack([middles, 0 * middles], -1))
+    np.testing.assert_allclose(np.exp(jit(squashed.log_prob)(actions)), density, atol=2e-3)
+    entropy = -(density * np.log(density)) @ np.diff(edges)
+    assert jit(squashed.entropy)() == pytest.approx(entropy, abs=2e-3)
+    np.testing.assert_allclose(squashed.sample(np.ones(2, "f4")), [np.tanh(1.1), 0], rtol=1e-5)

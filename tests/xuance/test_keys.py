@@ -38,6 +38,21 @@ def test_iac(runner):
     assert {"learner", "use_global_state", "huber_delta", "activation_action"} < idle_keys(built)
 
 
+@pytest.mark.parametrize("algo", ["maddpg", "matd3", "isac", "masac"])
+def test_actor_critics_with_replay(runner, algo):
+    built = runner(config(algo))
+    holds(built.settings, learning_rate=0.01, learning_rate_critic=0.001, tau=0.001, td_lambda=0)
+    holds(built.settings, training_frequency=400, batch_size=256, sequence_length=1)
+    holds(built.settings, individual_rewards=True, actor_update_delay=1 + (algo == "matd3"))
+    if "sac" in algo:
+        holds(built.settings, alpha=0.01, use_automatic_entropy_tuning=True)
+    else:  # a tenth of a range of 1 is a fifth of a radius
+        holds(built.settings, start_noise=0.2, end_noise=0.002)
+    assert not idle_keys(built) & {"sigma", "tau", "learning_rate_actor"}
+    often = runner(config(algo, parallels=2, training_frequency=1, n_epochs=6))
+    holds(often.settings, training_frequency=1, gradient_steps=3)
+
+
 def test_a_config_that_cannot_learn_is_refused(runner):
     with pytest.raises(SettingsError, match="before its first update"):
         runner(config("iql", start_training=5000, running_steps=2000))
@@ -112,6 +127,7 @@ def test_each_key_changes_the_settings_or_is_named_and_no_preset_applies(runner,
     assert runner(values).settings == built.settings
     others = {"activation": "tanh", "normalize": None, "log_dir": "x", "use_rnn": True}
     others |= {"parallels": 8, "training_frequency": 7}
+    others |= {"representation": "Basic_MLP", "activation_action": "tanh"}
     for key in values.keys() - idle_keys(built) - {"agent", "env_name", "env_id"}:
         value = values[key]
         if key in others or isinstance(value, bool):
@@ -136,7 +152,7 @@ def test_each_key_changes_the_settings_or_is_named_and_no_preset_applies(runner,
         ({"learning_rat": 0.1}, "did you mean 'learning_rate'"),
         ({"lr": 0.1}, "unknown setting 'lr'"),
         ({"parallels": "many"}, "parallels='many'"),
-        ({"agent": "MADDPG"}, "unknown algorithm"),
+        ({"agent": "MFQ"}, "unknown algorithm"),
     ],
 )
 def test_refusals(runner, changes, message):

@@ -14,7 +14,7 @@ OWN_KEYS = (
     *("model_dir", "result_dir", "videos_dir", "rnn", "N_recurrent_layers", "fc_hidden_sizes"),
     *("dropout", "normalize", "initialize", "gain", "activation_action", "use_cnn", "filters"),
     *("kernels", "strides", "learning_rate_actor", "use_gae", "use_global_state", "global_state"),
-    *("target_kl", "clip_type", "train_per_step", "obsnorm_range", "rewnorm_range"),
+    *("target_kl", "clip_type", "train_per_step", "obsnorm_range", "rewnorm_range", "sigma"),
 )
 """The keys that XuanCe has and Covey does not."""
 SCRIPT_FLAGS = ("method", "env", "config", "config_path", "test", "benchmark", "result_path")

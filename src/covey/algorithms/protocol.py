@@ -37,7 +37,8 @@ class Algorithm(ABC):
     """Its own settings. A subclass adds to those of the classes that it extends."""
     exploration: ClassVar[Exploration] = "softmax"
     """How the policy's outputs become actions: `softmax` (a normal distribution for a Box),
-    `bounded_softmax`, or `epsilon_greedy` for action values."""
+    `bounded_softmax`, `epsilon_greedy` for action values, `soft` (a squashed normal for a Box), or
+    `deterministic`, which explores by `epsilon`."""
     reads_state: ClassVar[bool] = False
     """Whether it reads `TrainState.central_state`, so that the task's state must be scaled."""
 

@@ -4,6 +4,7 @@ import pkgutil
 from dataclasses import dataclass, replace
 from typing import Any
 
+from covey.algorithms.off_policy import settings as off_policy
 from covey.algorithms.on_policy import settings as on_policy
 from covey.algorithms.value import settings as value
 from covey.config.plugins import load_plugin, name_of
@@ -41,6 +42,7 @@ def _built_in(name: str, summary: str, settings: type[Settings], where: str, **m
 
 _ON_POLICY, _VALUE = "on_policy.algorithms:", "value.algorithms:"
 _Q, _CENTRAL = {"actions": "Discrete"}, {"central": True}
+_OFF_POLICY, _REPLAYED = "off_policy.algorithms:", {"actions": "Discrete, Box"}
 _BUILT_IN = (
     _built_in("iac", "independent actor-critic", on_policy.IACSettings, _ON_POLICY + "IAC"),
     _built_in(
@@ -96,6 +98,37 @@ _BUILT_IN = (
         value.QMIXSettings,
         _VALUE + "QMIX",
         **_Q,
+        **_CENTRAL,
+    ),
+    _built_in(
+        "maddpg",
+        "deterministic actors with a central Q critic",
+        off_policy.MADDPGSettings,
+        _OFF_POLICY + "MADDPG",
+        **_REPLAYED,
+        **_CENTRAL,
+    ),
+    _built_in(
+        "matd3",
+        "deterministic actors with two central Q critics",
+        off_policy.MATD3Settings,
+        _OFF_POLICY + "MATD3",
+        **_REPLAYED,
+        **_CENTRAL,
+    ),
+    _built_in(
+        "isac",
+        "independent soft actor-critic",
+        off_policy.SACSettings,
+        _OFF_POLICY + "ISAC",
+        **_REPLAYED,
+    ),
+    _built_in(
+        "masac",
+        "soft actor-critic with central Q critics",
+        off_policy.SACSettings,
+        _OFF_POLICY + "MASAC",
+        **_REPLAYED,
         **_CENTRAL,
     ),
 )

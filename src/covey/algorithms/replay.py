@@ -182,8 +182,7 @@ class Replay:
             return train, jax.tree.map(jnp.add, carry[1], metrics)
 
         # Counted from the steps played, so the rate does not depend on `parallels`.
-        due = (clock.after - settings.start_training) // settings.training_frequency
-        due = jnp.where(self.ready(buffer, rollouts), due, 0)
+        due = jnp.where(self.ready(buffer, rollouts), settings.updates_due(clock.after), 0)
         start = train, jax.tree.map(jnp.zeros_like, sampled_update.eval_shape(train)[1])
         after, sums = jax.lax.while_loop(lambda carry: carry[0].updates < due, add_update, start)
         made = jnp.maximum(after.updates - train.updates, 1)

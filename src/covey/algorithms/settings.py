@@ -133,6 +133,10 @@ class ReplaySettings(Settings):
     def needs_sequences(self) -> bool:
         return self.use_rnn
 
+    def updates_due(self, steps: Any) -> Any:
+        """How many updates have been made, in all, once `steps` steps are done."""
+        return (steps - self.start_training) // self.training_frequency
+
     @property
     def fewest_rollouts_kept(self) -> int:
         """A replay buffer must hold a whole sequence, besides the rollout being overwritten."""

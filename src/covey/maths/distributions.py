@@ -10,6 +10,7 @@ import numpy as np
 from covey.core.trajectories import Array
 
 FEW_ACTIONS = 32
+NEARLY_ONE, QUADRATURE_POINTS = 1 - 1e-6, 6
 IMPOSSIBLE = -1e30  # finite, so that a probability of 0 times its logarithm is 0
 
 
@@ -118,4 +119,42 @@ class Gaussian(NamedTuple):
         return jnp.broadcast_to(self.mask * each, self.mean.shape).sum(-1)
 
 
-Distribution = Categorical | Factored | Gaussian
+def _log_slope(values: Array) -> Array:
+    """Of tanh, in a form that stays finite."""
+    size = jnp.abs(values)
+    return 2 * (math.log(2) - size - jnp.log(1 + jnp.exp(-2 * size)))
+
+
+class Squashed(NamedTuple):
+    """The tanh of independent normals, which lies between -1 and 1."""
+
+    mean: Array
+    log_std: Array
+    mask: Array
+
+    @classmethod
+    def of(cls, mean: Array, spread: Array, mask: Array) -> Self:
+        """Any `spread` gives a `log_std` from -5 to 1. Zeros give nearly even draws."""
+        return cls(mean, 6 * jax.nn.sigmoid(spread + 1.5) - 5, mask)
+
+    def sample(self, normal: Array) -> Array:
+        return jnp.tanh(Gaussian(*self).sample(normal))
+
+    def mode(self) -> Array:
+        """The median, to be exact, which is what a greedy agent plays."""
+        return jnp.tanh(Gaussian(*self).mode())
+
+    def log_prob(self, actions: Array) -> Array:
+        before = jnp.arctanh(jnp.clip(actions, -NEARLY_ONE, NEARLY_ONE))
+        return Gaussian(*self).log_prob(before) - (self.mask * _log_slope(before)).sum(-1)
+
+    def entropy(self) -> Array:
+        """By Gauss-Hermite quadrature, which has none of a sample's noise."""
+        points, weights = np.float32(np.polynomial.hermite_e.hermegauss(QUADRATURE_POINTS))
+        deviation, shares = jnp.exp(self.log_std), weights / weights.sum()
+        pairs = zip(points, shares, strict=True)
+        shrinking = sum(share * _log_slope(self.mean + deviation * at) for at, share in pairs)
+        return Gaussian(*self).entropy() + (self.mask * shrinking).sum(-1)
+
+
+Distribution = Categorical | Factored | Gaussian | Squashed

@@ -13,7 +13,7 @@ import numpy as np
 
 from covey.core.errors import RunError
 from covey.core.trajectories import Array, TimeStep, Trajectory
-from covey.maths.distributions import Categorical, Distribution, Factored, Gaussian
+from covey.maths.distributions import Categorical, Distribution, Factored, Gaussian, Squashed
 from covey.maths.scaling import Scaling
 from covey.networks.inputs import Inputs, join
 from covey.networks.network import Network
@@ -22,6 +22,7 @@ from covey.policies.spec import PolicySpec
 
 LOGIT_GAIN = 0.01  # start near uniform
 INITIAL_LOG_STD = -0.5
+LEAST_NOISE = 1e-6
 
 
 class Weights(eqx.Module):
@@ -77,7 +78,8 @@ class Policy(eqx.Module):
         zero = np.zeros((), np.float32)
         blank = cls(None, scaling, _first_image_scaling(spec), zero, zero.copy(), spec)  # type: ignore[arg-type]
         inputs = jax.eval_shape(blank.inputs, spec.blank_timestep(spec.blank_observation(1, 1)))
-        gains = np.full(team.action_slots[0].size, LOGIT_GAIN)
+        with_deviations = spec.continuous and spec.kind == "soft"
+        gains = np.full(team.action_slots[0].size * (1 + with_deviations), LOGIT_GAIN)
         listener = log_std = None
         if spec.message_bits:
             width = (shape.head_layers or (shape.memory_size,))[-1] or 64
@@ -87,7 +89,7 @@ class Policy(eqx.Module):
             listener = Network.create(rng, dense, sharing, team, features, gains)
             gains = np.repeat([LOGIT_GAIN, 1.0], [spec.message_bits, width])
             shape = replace(shape, head_layers=shape.head_layers[:-1])
-        if spec.continuous:
+        if spec.continuous and spec.kind == "softmax":
             log_std = np.full((sharing.n_sets, *spec.action_shape), INITIAL_LOG_STD, np.float32)
         network = Network.create(rng, shape, sharing, team, inputs, gains)
         return replace(blank, weights=Weights(network, listener, log_std))
@@ -209,16 +211,25 @@ class Policy(eqx.Module):
             heard = Inputs(features, 2.0 * jax.lax.collapse(messages, 2) - 1)
             no_memory = weights.listener.empty_memory(outputs.shape[1])
             outputs = weights.listener(heard, no_memory, np.zeros(outputs.shape[:2], bool))[0]
-        if weights.log_std is not None:
-            log_std = jnp.asarray(weights.log_std)[np.array(weights.network.sharing.set_of_agent)]
-            return Gaussian(outputs, log_std, self._rows(policy_spec.team.action_slots))
+        if policy_spec.continuous:
+            return self._box_distribution(outputs)
         outputs = outputs.reshape(*outputs.shape[:3], *policy_spec.team.action_slots.shape[1:])
         outputs = jnp.moveaxis(outputs, -1, 0)
         form = Categorical.greedy if policy_spec.kind == "epsilon_greedy" else Categorical.softmax
         choices = form(outputs, legal)
-        if policy_spec.kind != "softmax":
+        if policy_spec.kind not in ("softmax", "soft"):
             return choices.explore(self.epsilon, legal)
         return Factored(choices) if policy_spec.action_shape else choices
+
+    def _box_distribution(self, outputs: Array) -> Gaussian | Squashed:
+        weights, real = self.weights, self._rows(self.spec.team.action_slots)
+        if self.spec.kind == "soft":
+            return Squashed.of(*jnp.split(outputs, 2, axis=-1), real)
+        if self.spec.kind == "deterministic":
+            log_std = jnp.log(jnp.maximum(self.epsilon, LEAST_NOISE))
+            return Gaussian(jnp.tanh(outputs), log_std, real)
+        log_std = jnp.asarray(weights.log_std)[np.array(weights.network.sharing.set_of_agent)]
+        return Gaussian(outputs, log_std, real)
 
     def outputs(self, rollout: Trajectory) -> Array:
         """The network's [time + 1, env, agent, output] in every slot: logits, means or values."""
@@ -232,10 +243,13 @@ class Policy(eqx.Module):
         return self.action_distribution(self.outputs(played), rollout.messages, legal)
 
     def for_play(self, greedy: bool) -> Self:
-        """The policy without its exploration. Sampling Q policies keep their last epsilon."""
+        """The policy without its exploration, unless that is all that sampling could draw from."""
         kind = self.spec.kind
+        by_epsilon = kind == "epsilon_greedy" or (
+            kind == "deterministic" and not self.spec.continuous
+        )
         # The largest value is also the softmax's mode, even where epsilon is 1.
-        if kind == "bounded_softmax" or (kind == "epsilon_greedy" and greedy):
+        if kind == "bounded_softmax" or (by_epsilon and greedy):
             return replace(self, spec=replace(self.spec, kind="softmax"))
         return self
 

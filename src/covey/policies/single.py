@@ -59,7 +59,8 @@ def _parameters(distribution: Distribution) -> Array:
         distribution = distribution.parts
     if isinstance(distribution, Categorical):
         return jnp.moveaxis(distribution.probs[:, 0, 0, 0], 0, -1)
-    return jnp.stack([distribution.mean[0, 0, 0], jnp.exp(distribution.log_std[0])])
+    both = jnp.broadcast_arrays(distribution.mean, jnp.exp(distribution.log_std))
+    return jnp.stack(both)[:, 0, 0, 0]
 
 
 def send(policy: Policy, greedy: bool, situation: Situation, noise: Array) -> tuple[Array, Array]:

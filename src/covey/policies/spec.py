@@ -14,7 +14,7 @@ from covey.core.trajectories import Observation, TimeStep
 from covey.networks.architecture import Architecture
 from covey.networks.sharing import Sharing
 
-Exploration = Literal["softmax", "bounded_softmax", "epsilon_greedy"]
+Exploration = Literal["softmax", "bounded_softmax", "epsilon_greedy", "soft", "deterministic"]
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class PolicySpec:
 
     @property
     def greedy_by_default(self) -> bool:
-        return self.kind == "epsilon_greedy"
+        return self.kind in ("epsilon_greedy", "soft", "deterministic")
 
     @property
     def remembers_messages(self) -> bool:

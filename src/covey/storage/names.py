@@ -16,6 +16,8 @@ import optax
 
 from covey.algorithms.extras import Extra
 from covey.algorithms.limits import Multipliers
+from covey.algorithms.off_policy.actor_critic import OffPolicyState
+from covey.algorithms.off_policy.critics import Critics
 from covey.algorithms.on_policy.actor_critic import ActorCriticState
 from covey.algorithms.replay import Buffer
 from covey.algorithms.state import TrainState
@@ -57,6 +59,8 @@ ARRAYS: dict[type, str] = {
     "cost_sizes",
     Extra: "weights optimiser",
     ActorCriticState: "critic target optimisers return_moments",
+    OffPolicyState: "critics critic_optimisers target actor_optimiser log_temperature",
+    Critics: "encoder heads",
     QLearningState: "mixing target optimisers mean_weight",
     Mixing: "mixer encoder",
     MonotonicMixer: "hidden first_weights second_weights first_bias second_bias",

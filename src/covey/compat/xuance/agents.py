@@ -262,3 +262,19 @@ class VDN_Agents(Agents):
 
 class QMIX_Agents(Agents):
     algo = "qmix"
+
+
+class MADDPG_Agents(Agents):
+    algo = "maddpg"
+
+
+class MATD3_Agents(Agents):
+    algo = "matd3"
+
+
+class ISAC_Agents(Agents):
+    algo = "isac"
+
+
+class MASAC_Agents(Agents):
+    algo = "masac"

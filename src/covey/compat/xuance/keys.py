@@ -7,7 +7,7 @@ from typing import Any
 from covey.algorithms.registry import Entry
 from covey.algorithms.resolve import settings_class
 from covey.config.fields import Steps
-from covey.config.validation import Model, validate
+from covey.config.validation import Model, Number, validate
 from covey.core.errors import SettingsError
 
 BASICS = {
@@ -38,7 +38,7 @@ UNUSED_BY_COMA = {
     "use_value_clip": False,
     "use_huber_loss": False,
 }
-OWN_REWARDS = ("ippo", "mappo", "iql")
+OWN_REWARDS = ("ippo", "mappo", "iql", "maddpg", "matd3", "isac", "masac")
 """XuanCe trains these on each agent's own reward, and the rest on the mean."""
 
 
@@ -58,6 +58,9 @@ class Inputs(Model):
     rnn: str | None = None
     normalize: str | None = None
     representation: str | None = None
+    sigma: Number | None = None
+    start_noise: Number | None = None
+    end_noise: Number | None = None
 
 
 class Translation:
@@ -83,11 +86,15 @@ class Translation:
         self.used = set(self.settings)
         self.remarks: list[str] = []
         self._networks()
+        if "learning_rate_actor" in config and "actor_hidden_size" in fields:
+            self._derive("learning_rate_actor", learning_rate=config["learning_rate_actor"])
+            self.used.discard("learning_rate")
         if "batch_size" not in fields:
             self._rollouts()
             self._actor_critic(whole)
         else:
             self._replay()
+            self._noise()
         if whole:
             self._silences()
         self.settings = {key: value for key, value in self.settings.items() if key in fields}
@@ -145,9 +152,6 @@ class Translation:
 
     def _actor_critic(self, whole: bool) -> None:
         config, algorithm = self.config, self.algorithm
-        if "learning_rate_actor" in config:
-            self._derive("learning_rate_actor", learning_rate=config["learning_rate_actor"])
-            self.used.discard("learning_rate")
         trace = "td_lambda" if "td_lambda" in self.fields else "gae_lambda"
         if not self.inputs.use_gae:
             self._derive("use_gae", **{trace: 1.0})
@@ -194,11 +198,26 @@ class Translation:
         self.settings.pop("n_epochs", None)
         self._derive("n_epochs", training_frequency=every)
         self.settings.setdefault("horizon_size", horizon)
-        self.remarks.append(f"there is one update for every {every:,} steps, as in XuanCe")
+        rate = f"one update for every {every:,} steps"
+        if inputs.n_epochs > between and "gradient_steps" in self.fields:
+            steps = self.settings.setdefault("gradient_steps", round(inputs.n_epochs / between))
+            rate = f"a rate of {steps} updates a step"
+        self.remarks.append(f"there is {rate}, as in XuanCe")
+
+    def _noise(self) -> None:
+        sigma = self.inputs.sigma
+        if sigma is None or "start_noise" not in self.fields:
+            return
+        if self.config.get("activation_action") == "sigmoid":  # from 0 to 1, and not from -1
+            sigma *= 2
+            self.used.add("activation_action")
+        given = self.inputs.model_dump(include={"start_noise", "end_noise"}, exclude_none=True)
+        self._derive("sigma", **{key: min(sigma * value, 1.0) for key, value in given.items()})
 
     def _silences(self) -> None:
         settings, algorithm, clipped = self.settings, self.algorithm, "clip_range" in self.fields
         settings.setdefault("individual_rewards", algorithm.name in OWN_REWARDS)
+        settings.setdefault("actor_update_delay", 2 if algorithm.name == "matd3" else 1)
         settings.setdefault("end_factor_lr_decay", LAST_RATE_FACTOR)
         settings.setdefault("use_linear_lr_decay", not clipped)
         if self.inputs.use_linear_lr_decay is False and not clipped:

@@ -1,0 +1,1 @@
+"""Actor-critic from replay: MADDPG, MATD3, ISAC and MASAC."""
