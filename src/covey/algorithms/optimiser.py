@@ -38,13 +38,9 @@ def _transformation(settings: Settings) -> optax.GradientTransformation:
 
 def orthogonalised(matrices: Array) -> Array:
     """[set, row, column], with singular values moved towards 1 by three Newton-Schulz steps."""
-    if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalised(matrices.mT).mT
-    matrices = matrices / (jnp.linalg.norm(matrices, axis=(1, 2), keepdims=True) + 1e-12)
-    for _ in range(3):
-        gram = matrices @ matrices.mT
-        matrices = 3.4445 * matrices + (2.0315 * gram @ gram - 4.775 * gram) @ matrices
-    return matrices
+    # It keeps no momentum of its own, as Adam's serves both.
+    muon = optax.contrib.scale_by_muon(ns_steps=3, beta=0.0, eps=1e-12, nesterov=False)
+    return jax.vmap(lambda matrix: muon.update(matrix, muon.init(matrix))[0])(matrices)
 
 
 def _muon(adam_direction: Array, momentum: Array) -> Array:
@@ -69,11 +65,10 @@ def descend(
     if state is None:
         return stacked, None, jnp.float32(0)
     gradients = _flatten(without_frozen(gradients))
-    norms = jnp.linalg.norm(gradients, axis=1, keepdims=True)
+    norms = jnp.linalg.norm(gradients, axis=1)
     if settings.use_grad_clip:
-        gradients = gradients * (
-            settings.grad_clip_norm / jnp.maximum(norms, settings.grad_clip_norm)
-        )
+        clip = optax.clip_by_global_norm(settings.grad_clip_norm)
+        gradients, _ = jax.vmap(clip.update)(gradients, optax.EmptyState())
     gradients = gradients + settings.weight_decay * _flatten(without_frozen(stacked))
     directions, state = jax.vmap(_transformation(settings).update)(gradients, state)
     steps = _unflatten(directions, stacked)

@@ -120,12 +120,11 @@ class Dispatcher:
 
     def train(self, runs: list[PlannedRun], judge: Judge | None = None) -> None:
         """Blocks until each run's folder holds its result or its error."""
-
         problem, fitted = None, runs
         try:
             fitted = [replace(run, settings=self.fitted(run)) for run in runs]
-        except (SettingsError, TaskError) as error:
-            problem = str(error)
+        except (SettingsError, TaskError) as refusal:
+            problem = str(refusal)
         settings = fitted[0].settings
 
         def hear(update: Update) -> bool:
