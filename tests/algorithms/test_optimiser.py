@@ -42,3 +42,14 @@ def test_each_parameter_set_moves_as_optax_moves_it_alone(name):
 
 def test_a_zero_gradient_is_orthogonalised_to_zero():
     assert not np.asarray(optimiser.orthogonalised(np.zeros((1, 16, 20), np.float32))).any()
+
+
+def test_each_parameter_set_is_clipped_by_its_own_norm():
+    given = {"optimizer": "adam", "use_grad_clip": True, "grad_clip_norm": 1.0}
+    settings = settings_for("iac", Kitchen(), **given)
+    gradients = {"a": np.float32([[3], [0.3], [0]]), "b": np.float32([[4], [0.4], [0]])}
+    start = optimiser.initial_state(settings, gradients)
+    _, state, norm = jax.jit(lambda g: optimiser.descend(settings, g, g, start, 0.1))(gradients)
+    clipped = state.mu / (1 - optimiser.MOMENTUM)
+    np.testing.assert_allclose(clipped, [[0.6, 0.8], [0.3, 0.4], [0, 0]], rtol=1e-5)
+    assert norm == pytest.approx(5.5 / 3)

@@ -238,7 +238,8 @@ def test_a_task_whose_state_has_a_new_layout_restarts_its_episodes(run, capsys):
     assert "episodes restart" in capsys.readouterr().err
     state = last_state(run)
     assert state["per_env.cursor.timestep.ended"].all()
-    assert all(np.array_equal(state[name], arrays[name]) for name in arrays if "learne" in name)
+    learned = [name for name in arrays if name.startswith(("common.train.", "per_env.algorithm."))]
+    assert learned and all(np.array_equal(state[name], arrays[name]) for name in learned)
 
 
 def test_a_new_run_starts_from_anothers_policy(run, tmp_path):
@@ -275,7 +276,7 @@ def test_old_checkpoints_are_pruned_and_the_best_policy_is_kept(tmp_path):
 @pytest.mark.slow
 def test_a_short_q_run_that_is_extended_gets_the_buffer_of_the_longer_run(tmp_path):
     def slots(run):
-        return last_state(run)["per_env.learner.moves.0"].shape
+        return last_state(run)["per_env.algorithm.moves.0"].shape
 
     train("replay", tmp_path / "short", buffer_size=None, running_steps=100)
     few = slots(tmp_path / "short")
