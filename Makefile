@@ -1,9 +1,11 @@
 BIN := .venv/bin
 # Wheels only, so that nothing is built from source.
-INSTALL := $(BIN)/python -m pip install --quiet --only-binary :all: --editable
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+INSTALL := $(BIN)/python -m pip install --quiet --only-binary :all:
+PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist loadfile --no-loadscope-reorder
+# The tests start many Pythons, and each would compile every module that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint docs
+.PHONY: demo test test-slow test-all lint docs
 
 demo: .venv/.installed
 	$(BIN)/covey train iac mpe/simple_spread_v3
@@ -13,6 +15,9 @@ test: .venv/.installed-dev
 
 test-slow: .venv/.installed-dev
 	$(PYTEST) -m slow $(ARGS)
+
+test-all: .venv/.installed-dev
+	$(PYTEST) $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -34,10 +39,10 @@ docs: .venv/.installed-dev
 
 .venv/.installed: pyproject.toml .venv/.created
 	@echo "Installing Covey into .venv"
-	@$(INSTALL) .
+	@$(INSTALL) --editable .
 	@touch $@
 
 .venv/.installed-dev: pyproject.toml .venv/.created
 	@echo "Installing Covey and its test tools into .venv"
-	@$(INSTALL) '.[dev]'
+	@$(INSTALL) --no-compile --editable '.[dev]'
 	@touch $@ .venv/.installed
