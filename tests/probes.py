@@ -33,8 +33,8 @@ from covey.training.trainer import Trainer
 start_jax()
 
 CRITICS = ("iac", "iac_q", "central_v", "central_qv", "coma")
-ALGORITHMS = (*CRITICS, "ippo", "mappo", "iql", "vdn", "qmix")
-CENTRAL = ("central_v", "central_qv", "coma", "mappo", "qmix")
+ALGORITHMS = (*CRITICS, "ippo", "mappo", "happo", "iql", "vdn", "qmix", "qplex")
+CENTRAL = ("central_v", "central_qv", "coma", "mappo", "happo", "qmix", "qplex")
 PLAIN = {"use_advnorm": False, "use_value_norm": False, "ent_coef": 0.0, "gamma": 1.0}
 SMALL = {
     "parallels": 32,
@@ -406,19 +406,19 @@ def every_episode(env, policy):
 @cache
 def kitchen_run(algo):
     """Recurrent, unshared and with a signal, in a task with masks, deaths and unequal spaces."""
-    algorithm = find_algorithm(algo)
+    kinds = find_algorithm(algo).settings.kinds
     given = {"use_rnn": True, "use_parameter_sharing": False, "coordination": "signal"}
-    if algorithm.clipped:
+    if "ppo" in kinds:
         given |= {"n_epochs": 2, "n_minibatch": 3}  # which does not divide the 32 environments
-    if algorithm.q_critic:
+    if "q_critic" in kinds:
         given |= {"td_lambda": 0.5, "start_greedy": 0.5, "gamma": 0.1, "ent_coef": 0.5}
         given |= {"learning_rate": 0.005, "learning_rate_critic": 0.02}
     if algo == "iql":
         given |= {"fingerprint": True, "importance_sampling": True}
     if algo == "vdn":
         given |= {"replay": False, "td_lambda": 0.5, "n_minibatch": 3}
-    steps = 100_000 if algorithm.q_critic else 60_000
-    if algo in ("iql", "qmix"):
+    steps = 100_000 if "q_critic" in kinds else 60_000
+    if algo in ("iql", "qmix", "qplex"):
         given |= {"gamma": 0.3, "learning_rate": 0.02, "decay_step_greedy": 18_000}
         steps = 20_000
     return train(algo, Kitchen(), steps, **given)

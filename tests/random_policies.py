@@ -41,7 +41,8 @@ MIXED = team(
 
 def save_random_policy(path, spec, algo="iac", task="mpe/simple_spread_v3", **settings):
     small = {"representation_hidden_size": [11], "recurrent_hidden_size": 6, "use_rnn": False}
-    small["q_hidden_size" if algo in ("iql", "vdn", "qmix") else "actor_hidden_size"] = [9]
+    has_actor = "actor_hidden_size" in find_algorithm(algo).settings.model_fields
+    small["actor_hidden_size" if has_actor else "q_hidden_size"] = [9]
     resolved = resolve({"algo": algo, "task": task}, small, settings).settings
     rng = np.random.default_rng(0)
     policy = Policy.create(find_algorithm(resolved.algo).load().policy_spec(resolved, spec), rng)

@@ -36,7 +36,7 @@ _MODULES = {
         *("make_envs", "set_seed", "IAC_Agents", "IAC_Q_Agents", "CentralV_Agents"),
         *("CentralQV_Agents", "COMA_Agents", "IPPO_Agents", "MAPPO_Agents"),
         *("MADDPG_Agents", "MATD3_Agents", "ISAC_Agents", "MASAC_Agents"),
-        *("IQL_Agents", "VDN_Agents", "QMIX_Agents"),
+        *("IQL_Agents", "VDN_Agents", "QMIX_Agents", "QPLEX_Agents", "HAPPO_Agents"),
     ),
     "core.spec": ("AgentSpec", "TeamSpec"),
     "core.trajectories": ("Observation", "Outcome", "TimeStep", "Trajectory"),

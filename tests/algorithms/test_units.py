@@ -9,7 +9,13 @@ from covey.algorithms.resolve import resolve
 from covey.training.trainer import Trainer
 
 ODD = {"scale": [1e-6, 1e6, 1e3], "offset": [0, 1e7, 1e5]}
-OTHERS = "mappo", "coma", "iql", "qmix"  # with iac, every kind of critic, objective and mixer
+OTHERS = (
+    "happo",
+    "coma",
+    "iql",
+    "qmix",
+    "qplex",
+)  # with iac, each critic, objective and mixer
 
 
 def trained(algo, env, steps):

@@ -83,6 +83,13 @@ _BUILT_IN = (
         _ON_POLICY + "MAPPO",
         **_CENTRAL,
     ),
+    _built_in(
+        "happo",
+        "PPO that updates one agent after another",
+        on_policy.HAPPOSettings,
+        "on_policy.happo:HAPPO",
+        **_CENTRAL,
+    ),
     _built_in("iql", "independent Q-learning", value.QLearningSettings, _VALUE + "IQL", **_Q),
     _built_in(
         "vdn",
@@ -97,6 +104,14 @@ _BUILT_IN = (
         "Q-learning on a monotonic mix",
         value.QMIXSettings,
         _VALUE + "QMIX",
+        **_Q,
+        **_CENTRAL,
+    ),
+    _built_in(
+        "qplex",
+        "Q-learning on a duelling mix that reads the joint action",
+        value.QPLEXSettings,
+        "value.qplex:QPLEX",
         **_Q,
         **_CENTRAL,
     ),
@@ -186,8 +201,9 @@ def register_algorithm(name: str, *, like: str, critic: Any = None, mixer: Any =
         raise SettingsError(f"an algorithm like {base.name} takes a {needed}, and nothing else")
     if name in ALGORITHMS and ALGORITHMS[name].built_in:
         raise SettingsError(f"{name} is a built-in algorithm; choose another name")
-    if mixer is not None and base.like == "iql":
-        base = find_algorithm("vdn")  # which has the same settings, and mixes
+    if mixer is not None and base.like in ("iql", "qplex"):
+        # These have the same settings, and take any mixer.
+        base = find_algorithm("vdn" if base.like == "iql" else "qmix")
     kind = type(name, (base.load(),), parts)
     summary = f"your own, like {like}"
     ALGORITHMS[name] = replace(

@@ -116,7 +116,11 @@ class Policy(eqx.Module):
     def for_agent(self, index: int) -> Self:
         """One agent's policy, which holds nothing of its teammates'."""
         own_set = self.spec.sharing.set_of_agent[index]
-        weights = jax.tree.map(lambda leaf: np.asarray(leaf)[own_set][None], self.weights)
+        return jax.tree.map(np.asarray, self).alone(np.int32(index), own_set)
+
+    def alone(self, index: Array, own_set: Array) -> Self:
+        """As `for_agent`, where the agent and its parameter set may be traced."""
+        weights = jax.tree.map(lambda leaf: leaf[own_set][None], self.weights)
         alone = Sharing((0,))
         weights = replace(
             weights,
@@ -124,15 +128,19 @@ class Policy(eqx.Module):
             listener=weights.listener and replace(weights.listener, sharing=alone),
         )
         scaling, image_scaling = jax.tree.map(
-            lambda leaf: np.asarray(leaf)[index][None], (self.scaling, self.image_scaling)
+            lambda leaf: leaf[index][None], (self.scaling, self.image_scaling)
         )
-        seats = np.array([index], np.int32)
+        seats = index[None]
         return replace(
             self, weights=weights, scaling=scaling, image_scaling=image_scaling, seats=seats
         )
 
     def _rows(self, table: np.ndarray) -> Array:
         return table if self.seats is None else jnp.asarray(table)[self.seats]
+
+    def sent(self, messages: Array) -> Array:
+        """Of the team's [time, env, agent, bit] messages, those of this policy's own agents."""
+        return messages if self.seats is None else jnp.take(messages, self.seats, axis=2)
 
     def with_own_fingerprint(self, timestep: TimeStep) -> TimeStep:
         if not self.spec.fingerprint:
@@ -285,7 +293,7 @@ class Policy(eqx.Module):
     def overshoot(self, actions: Array) -> Array:
         """[..., agent]: the squared distance by which unscaled Box actions pass their bounds."""
         centre, radius, low, high = map(self._rows, self.spec.action_ranges)
-        scale = np.where(radius > 0, radius, 1)
+        scale = jnp.where(radius > 0, radius, 1)
         beyond = actions - jnp.clip(actions, (low - centre) / scale, (high - centre) / scale)
         return jnp.square(beyond).sum(-1)
 

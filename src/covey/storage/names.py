@@ -23,6 +23,7 @@ from covey.algorithms.replay import Buffer
 from covey.algorithms.state import TrainState
 from covey.algorithms.value.mixers import MonotonicMixer
 from covey.algorithms.value.q_learning import Mixing, QLearningState
+from covey.algorithms.value.qplex import DuplexMixer
 from covey.core.errors import RunError
 from covey.core.spaces import Box, Composite, Discrete, MultiDiscrete
 from covey.core.spec import AgentSpec, TeamSpec
@@ -64,6 +65,7 @@ ARRAYS: dict[type, str] = {
     QLearningState: "mixing target optimisers mean_weight",
     Mixing: "mixer encoder",
     MonotonicMixer: "hidden first_weights second_weights first_bias second_bias",
+    DuplexMixer: "of_state of_choice",
     Buffer: "timesteps moves starts skipped",
     TimeStep: "observation ended terminal last_actions last_messages signal fingerprint",
     Observation: "vector action_mask alive state image",

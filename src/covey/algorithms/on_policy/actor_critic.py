@@ -165,6 +165,7 @@ class ActorCritic(Algorithm):
         of_advantages, of_returns, of_errors = self.spec.sharing.pool(self.shards.sum(sums))
         if self.settings.use_advnorm:
             advantages = of_advantages.standardise(advantages, self.critic.centre)
+        advantages -= self.settings.optimism * jnp.minimum(advantages, 0)
         scale = old_scale and old_scale.absorb(of_returns)
 
         def standardised(by: Moments | None, values: Array) -> Array:
@@ -188,15 +189,19 @@ class ActorCritic(Algorithm):
         explained = jnp.where(spread > 1e-12, 1 - of_errors.variance / spread, 0).mean()
         return train._replace(state=train.state._replace(return_moments=scale)), batch, explained
 
-    def actor_loss(self, policy: Policy, batch: Batch, memory: Array) -> tuple[Array, Metrics]:
-        settings = self.settings
+    def judge(self, policy: Policy, batch: Batch, memory: Array) -> tuple[Array, Array, Any]:
+        """The log-probability and entropy of action and message, and the action's distribution."""
         outputs, _ = policy.weights.network(batch.history, memory, batch.timesteps.ended)
         choices = policy.action_distribution(outputs, batch.messages, policy.legal(batch.timesteps))
         log_probs, entropy = choices.log_prob(batch.actions), choices.entropy()
         if batch.messages is not None:
             speech = policy.message_distribution(outputs)
-            log_probs = log_probs + speech.log_prob(batch.messages)
+            log_probs = log_probs + speech.log_prob(policy.sent(batch.messages))
             entropy = entropy + speech.entropy()
+        return log_probs, entropy, choices
+
+    def actor_loss(self, policy: Policy, batch: Batch, memory: Array) -> tuple[Array, Metrics]:
+        settings, (log_probs, entropy, choices) = self.settings, self.judge(policy, batch, memory)
         counted = batch.actor_weights > 0
         log_probs = jnp.where(counted, log_probs, 0)
         log_ratio = jnp.where(counted, log_probs - batch.log_probs, 0)
@@ -213,7 +218,7 @@ class ActorCritic(Algorithm):
         self, networks: CriticNetworks, batch: Batch, memories: tuple[Array, ...]
     ) -> Array:
         total = jnp.float32(0)
-        for index, estimator in enumerate(self.critic.estimators):
+        for index, estimator in enumerate(self.critic.estimators[: len(networks)]):
             outputs, _ = networks[index](
                 batch.critic_inputs[index], memories[index], batch.timesteps.ended
             )
@@ -229,11 +234,19 @@ class ActorCritic(Algorithm):
     def learn(
         self, train: TrainState, rollout: Trajectory, clock: Clock
     ) -> tuple[TrainState, Metrics]:
-        settings, critic_memory = self.settings, train.per_env
+        critic_memory = train.per_env
         estimates, inputs, next_memory = self.estimate(train, rollout, derive(clock.key, 0))
         train, whole, explained = self.prepare(
             train._replace(per_env=None), rollout, estimates, inputs
         )
+        train, metrics = self.optimise(train, rollout, whole, critic_memory, clock)
+        return train._replace(per_env=next_memory), metrics | {"explained_variance": explained}
+
+    def optimise(
+        self, train: TrainState, rollout: Trajectory, whole: Batch, critic_memory: Any, clock: Clock
+    ) -> tuple[TrainState, Metrics]:
+        """The rollout's updates of the actor and the critic."""
+        settings = self.settings
         factor, critic_rate = (
             settings.learning_rate_factor(clock.before),
             settings.learning_rate_critic,
@@ -269,5 +282,4 @@ class ActorCritic(Algorithm):
             return train._replace(state=state), metrics | more
 
         order_key = derive(clock.key, 1)
-        train, metrics = updates.over_minibatches(settings, self.shards, update, train, order_key)
-        return train._replace(per_env=next_memory), metrics | {"explained_variance": explained}
+        return updates.over_minibatches(settings, self.shards, update, train, order_key)

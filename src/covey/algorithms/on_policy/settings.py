@@ -27,6 +27,12 @@ class ActorCriticSettings(ValueLossSettings, MinibatchSettings, ActorSettings):
         traced=True,
     )
     use_advnorm: bool = setting(True, "Standardise each rollout's advantages.")
+    optimism: Fraction = setting(
+        0.0,
+        "The share of each negative advantage that is dropped, so that a teammate's exploring "
+        "does not condemn a good action.",
+        traced=True,
+    )
     use_value_norm: bool = setting(True, "Standardise the critic's targets.")
     use_value_clip: bool = setting(False, "Clip the critic's change, as PPO can.")
     value_clip_range: Positive = setting(
@@ -88,6 +94,21 @@ class IPPOSettings(GAESettings):
 
 class MAPPOSettings(CentralSettings, IPPOSettings):
     pass
+
+
+class HAPPOSettings(MAPPOSettings):
+    kinds: ClassVar[tuple[str, ...]] = (*MAPPOSettings.kinds, "mappo")
+
+    def completed(self) -> dict[str, Any]:
+        return super().completed() | {"use_parameter_sharing": False}
+
+    def conflicts(self, new_run: bool) -> dict[str, bool]:
+        return super().conflicts(new_run) | {
+            f"{self.algo} updates one agent at a time, so it needs use_parameter_sharing=false; "
+            "use mappo to share": bool(self.use_parameter_sharing),
+            f"{self.algo} improves the team's return, so it cannot use individual_rewards; use "
+            "mappo": self.individual_rewards,
+        }
 
 
 class QCriticSettings(ActionValueSettings, PolicyGradientSettings):

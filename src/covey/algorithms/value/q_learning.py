@@ -31,9 +31,13 @@ class Mixing(eqx.Module):
     encoder: ImageEncoder | None
     """Reads the team's images where they stand in for the state."""
 
+    def read(self, state: Array, images: tuple[Array, Any]) -> Array:
+        if self.encoder is None:
+            return state
+        return join(state, jax.lax.collapse(self.encoder(*images), 2))
+
     def __call__(self, values: Array, state: Array, images: tuple[Array, Any]) -> Array:
-        if self.encoder is not None:
-            state = join(state, jax.lax.collapse(self.encoder(*images), 2))
+        state = self.read(state, images)
         mixed = self.mixer(jax.lax.collapse(values, 0, 2), jax.lax.collapse(state, 0, 2))
         return mixed.reshape(*values.shape[:2], -1)
 
@@ -71,6 +75,9 @@ class QLearning(Algorithm):
         """Whose TD errors are averaged together. A mixer leaves one error for the team."""
         return self.spec.sharing if self.mixer is NoMixer else Sharing((0,))
 
+    def create_mixer(self, state_size: int, rng: np.random.Generator) -> Mixer:
+        return create_mixer(self.mixer, self.spec.team.n_agents, state_size, self.settings, rng)
+
     def create(self, train: TrainState, rng: np.random.Generator) -> QLearningState:
         settings, spec, team = self.settings, self.spec, self.spec.team
         timesteps = spec.blank_timestep(spec.blank_observation(1, 1))
@@ -79,7 +86,7 @@ class QLearning(Algorithm):
         if team.image_shape and not team.state_size and self.mixer not in (NoMixer, SumMixer):
             encoder = ImageEncoder.create(rng, team.image_shape, spec.architecture.square_patches)
             state_size += team.n_agents * ImageEncoder.FEATURES
-        mixer = create_mixer(self.mixer, team.n_agents, state_size, settings, rng)
+        mixer = self.create_mixer(state_size, rng)
         mixing = Sharing((0,)).stack(lambda: Mixing(mixer, encoder))
         return QLearningState(
             mixing,

@@ -81,6 +81,9 @@ class MixingSettings(QLearningSettings):
         } | super().conflicts(new_run)
 
 
-class QMIXSettings(MixingSettings):
+class QPLEXSettings(MixingSettings):
+    hidden_dim_hyper_net: Width = setting(64, "Width of the networks that make a mixer's weights.")
+
+
+class QMIXSettings(QPLEXSettings):
     hidden_dim_mixing_net: Width = setting(32, "Width of QMIX's mixing layer.")
-    hidden_dim_hyper_net: Width = setting(64, "Width of its hypernetworks.")

@@ -252,6 +252,10 @@ class MAPPO_Agents(Agents):
     algo = "mappo"
 
 
+class HAPPO_Agents(Agents):
+    algo = "happo"
+
+
 class IQL_Agents(Agents):
     algo = "iql"
 
@@ -262,6 +266,10 @@ class VDN_Agents(Agents):
 
 class QMIX_Agents(Agents):
     algo = "qmix"
+
+
+class QPLEX_Agents(Agents):
+    algo = "qplex"
 
 
 class MADDPG_Agents(Agents):
