@@ -1,6 +1,6 @@
 """How often the climbing game's best return, 275, is found with nothing else set.
 
-    python benchmarks/climbing.py [--seeds N] [--steps N] ["ALGO SETTING=VALUE ..." ...]
+python benchmarks/climbing.py [--seeds N] [--steps N] ["ALGO SETTING=VALUE ..." ...]
 """
 
 import argparse

@@ -88,9 +88,15 @@ class OnnxAgent:
             if port["role"] == "memory":
                 self.inputs[name] = self.outputs[port["next"]]
         self.step = step + 1
-        action = self.outputs["action"].astype(self.space.get("dtype", "int64"))
+        return self._action(self.space)
+
+    def _action(self, space):
+        if "parts" in space:  # a Tuple, or a Dict if it has keys
+            parts = tuple(map(self._action, space["parts"]))
+            return dict(zip(space["keys"], parts, strict=True)) if space["keys"] else parts
+        action = self.outputs[space.get("output", "action")].astype(space.get("dtype", "int64"))
         if action.dtype == np.float64:  # bounds may be so close that no float32 lies between them
-            low, high = np.array([self.space["low"], self.space["high"]], float)
+            low, high = np.array([space["low"], space["high"]], float)
             action.flat = np.fmin(np.fmax(action.ravel(), low), high)
         return action[()]
 

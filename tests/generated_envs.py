@@ -17,6 +17,7 @@ KEYS = (
     lambda index: list(Seat)[index],
 )
 INTEGERS = np.int8, np.uint8, np.int16, np.int32, np.int64
+FIRST_MIXED = 200  # from this kind on, actions nest, and differ in kind between agents
 SHAPES = (1,), (3,), (2, 2), (2, 1, 3)
 
 
@@ -55,8 +56,28 @@ def observed(draw, depth=2):
     return spaces.Tuple(parts) if kind is tuple else spaces.Dict([*zip("zay", parts, strict=False)])
 
 
+def parts_of(space):
+    return dict(space.items() if isinstance(space, spaces.Dict) else enumerate(space))
+
+
+def rebuilt(space, parts):
+    return dict(zip(space, parts, strict=True)) if isinstance(space, spaces.Dict) else tuple(parts)
+
+
+def total(action):
+    if isinstance(action, dict | tuple):
+        return sum(map(total, action.values() if isinstance(action, dict) else action))
+    return np.sum(action, dtype=float)
+
+
 def mask_for(space, rng):
     """A mask as `space.sample` takes it, and a test of whether an action obeys it."""
+    if isinstance(space, spaces.Box):
+        return None, lambda action: True
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        own = {key: mask_for(part, rng) for key, part in parts_of(space).items()}
+        masks = rebuilt(space, [mask for mask, _ in own.values()])
+        return masks, lambda action: all(obeys(action[key]) for key, (_, obeys) in own.items())
     if isinstance(space, spaces.MultiBinary):
         bits = rng.integers(3, size=space.shape, dtype=np.int8)
         return bits, lambda action: ((bits == 2) | (bits == action)).all()
@@ -85,6 +106,8 @@ class Generated(ParallelEnv):
         self.possible_agents = list(map(draw.choice(KEYS), range(draw.randint(1, 4))))
         actions = (discrete, several, box)[kind % 3]
         self.masks_in = None if actions is box else draw.choice([None, "info", "observation"])
+        if kind >= FIRST_MIXED:
+            actions, self.masks_in = observed, draw.choice([None, "info"])
         self.seen = {agent: observed(draw) for agent in self.possible_agents}
         self.does = {agent: actions(draw) for agent in self.possible_agents}
         self.shown = dict(self.seen)
@@ -144,7 +167,7 @@ class Generated(ParallelEnv):
         named = self.agents + [agent for agent, at in self.joins.items() if at == self.t]
         rewards = {}
         for agent in self.possible_agents if self.pays_absent else named:
-            chosen = np.sum(actions.get(agent, 0), dtype=float)
+            chosen = total(actions.get(agent, 0))
             rewards[agent] = self.number(9 * self.rng.random() + chosen)
         terminated = {agent: self.flag(self.leaves[agent] == self.t) for agent in named}
         truncated = dict.fromkeys(named, self.flag(over))

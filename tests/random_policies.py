@@ -29,6 +29,12 @@ SEVERAL = team(
         MultiDiscrete((Discrete(2), Discrete(5)), (2,)),
     ),
 )
+MODE_AND_AMOUNT = Composite((Discrete(3, start=1), Box((2,), 0, 4)), ("mode", "amount"))
+MIXED_ACTIONS = team(
+    (*VECTORS, VECTORS[0]),
+    (Composite((Box((), -9, 9, "int64"), MODE_AND_AMOUNT, Discrete(2))), Discrete(4), Box((1,))),
+    ("left", "right", "dial"),
+)
 CAMERAS = team((CAMERA, CAMERA), (Discrete(5), Discrete(4)))
 MIXED = team(
     (
@@ -75,7 +81,7 @@ def random_steps(spec, count, seed):
         space.seed(100 * seed + index)
 
     def mask(space):
-        if isinstance(space, Box):
+        if not choices(space):
             return None
         parts = [rng.permutation(part.n) <= rng.integers(part.n + 2) for part in choices(space)]
         return np.concatenate(parts)

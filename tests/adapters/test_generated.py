@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pettingzoo
 import pytest
-from generated_envs import Generated, InTurns
+from generated_envs import FIRST_MIXED, Generated, InTurns, parts_of, rebuilt, total
 from gymnasium import spaces
 from pettingzoo.test import api_test, parallel_api_test
 from random_policies import save_random_policy
@@ -14,16 +14,24 @@ import covey
 from covey.core.errors import TaskError
 from covey.envs.random_play import random_actions
 from covey.envs.registry import adapt
+from covey.storage.logs.files import read_log
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pettingzoo")
 # Older releases' tests know only masks for Discrete actions that start at 0.
 TESTS_KNOW_EVERY_MASK = hasattr(pettingzoo, "make")
 
 
-def as_action(space, row):
+MIXED = range(FIRST_MIXED, FIRST_MIXED + 40)
+
+
+def as_action(space, chosen, numbers):
+    """From iterators over the two halves of an agent's row."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return rebuilt(space, [as_action(s, chosen, numbers) for s in parts_of(space).values()])
     if isinstance(space, spaces.Discrete):
-        return int(row) + int(space.start)
-    own = row[: int(np.prod(space.shape))].reshape(space.shape)
+        return int(next(chosen)) + int(space.start)
+    source = numbers if isinstance(space, spaces.Box) else chosen
+    own = np.fromiter(source, float, int(np.prod(space.shape))).reshape(space.shape)
     if not isinstance(space, spaces.Box):
         return (own + getattr(space, "start", 0)).astype(space.dtype)
     own = np.clip(own.astype(float), space.low, space.high)
@@ -53,12 +61,14 @@ def play_beside_a_plain_loop(source, kind, workers=0):
                     if "MultiBinary" not in str(plain.seen[agent]):  # whose bits become one-hot
                         np.testing.assert_allclose(row, flat, rtol=1e-6)
                 actions = random_actions(task.spec, seen, rng)
-                if task.spec.action_kind == "box":
-                    actions *= 3  # many of them beyond the bounds
+                rows = actions.reshape(len(agents), -1)
+                rows[:, task.spec.n_choices :] *= 3  # many of them beyond the bounds
                 seen, outcome = pool.step(actions)
-                acting = {a: actions[0, agents.index(a)] for a in plain.agents}
+                acting = {
+                    a: np.split(rows[agents.index(a)], [task.spec.n_choices]) for a in plain.agents
+                }
                 observations, rewards, terminated, _, _ = plain.step(
-                    {a: as_action(plain.action_space(a), row) for a, row in acting.items()}
+                    {a: as_action(plain.does[a], *map(iter, row)) for a, row in acting.items()}
                 )
                 returns += outcome.rewards[0]
                 expected.update({agent: float(reward) for agent, reward in rewards.items()})
@@ -69,7 +79,7 @@ def play_beside_a_plain_loop(source, kind, workers=0):
         assert not pool.contradictions
 
 
-@pytest.mark.parametrize("kind", range(90))
+@pytest.mark.parametrize("kind", [*range(90), *MIXED])
 def test_a_parallel_environment(kind):
     if TESTS_KNOW_EVERY_MASK:
         parallel_api_test(Generated(kind), num_cycles=10)
@@ -80,7 +90,7 @@ def test_a_parallel_environment(kind):
 FIT_THE_TEST_OF_TURNS = 100, 103, 105, 106, 107, 109, 115, 121, 124, 126, 127, 128
 
 
-@pytest.mark.parametrize("kind", range(100, 130))
+@pytest.mark.parametrize("kind", [*range(100, 130), *MIXED[:10]])
 def test_an_environment_in_turns(kind):
     if TESTS_KNOW_EVERY_MASK and kind in FIT_THE_TEST_OF_TURNS:
         api_test(InTurns(kind), num_cycles=10)
@@ -100,18 +110,50 @@ def plays_a_plain_loop(team, env):
         observations, *_, infos = env.step(actions)
 
 
-@pytest.mark.parametrize("kind", range(90))
+@pytest.mark.parametrize("kind", [*range(90), *MIXED])
 def test_random_agents(kind):
     env = Generated(kind)
     seats = {agent: covey.RandomAgent(env.action_space(agent)) for agent in env.possible_agents}
     plays_a_plain_loop(covey.Team(seats), env)
 
 
-@pytest.mark.parametrize("kind", range(9))
+@pytest.mark.parametrize("kind", [*range(9), *MIXED[:3]])
 def test_a_loaded_team(kind, tmp_path):
     spec = adapt(Generated, {"kind": kind}, name="made", env_workers=0).spec
     team = covey.load_policy(save_random_policy(tmp_path / "policy.npz", spec))
     plays_a_plain_loop(team, Generated(kind))
+
+
+@pytest.mark.parametrize("kind", MIXED[:6])
+def test_a_log_of_mixed_actions_holds_what_was_played(kind, tmp_path):
+    task = adapt(Generated, {"kind": kind}, name="made", env_workers=0)
+    seats = {agent.name: covey.RandomAgent(agent.action_space) for agent in task.spec.agents}
+    for seat in seats.values():
+        seat.reset(0)
+    scripts = covey.Team({name: seat.act for name, seat in seats.items()})
+    covey.record(scripts, tmp_path / "log.csv", 3, task=Generated, env_args={"kind": kind})
+    log, space_of = read_log(tmp_path / "log.csv", task.spec), Generated(kind).does
+    acted = ~log.ended[:, None] & (True if log.observation.alive is None else log.observation.alive)
+    for slot, seat in np.argwhere(acted):  # a reward is the sum of the action, and 0 to 9
+        row = np.split(log.actions[slot, seat].ravel(), [task.spec.n_choices])
+        action = as_action(list(space_of.values())[seat], *map(iter, row))
+        assert -0.51 < log.rewards[slot, seat] - total(action) < 9.51
+
+
+@pytest.mark.slow
+def test_mixed_actions_with_masks_train_and_play_beside_random_teammates(tmp_path):
+    def is_rich(env):
+        spaces_ = str(list(env.does.values()))
+        return env.masks_in and len(env.does) > 2 and all(k in spaces_ for k in ("Dict", "Box"))
+
+    options = {"env_args": {"kind": next(kind for kind in MIXED if is_rich(Generated(kind)))}}
+    small = {"parallels": 4, "horizon_size": 8, "running_steps": 100, "test_episode": 2}
+    small |= {"use_last_action": True, "env_workers": 0, "verbose": False}
+    team = covey.train("ippo", Generated, out=tmp_path / "run", **small, **options).policy
+    plays_a_plain_loop(team, Generated(**options["env_args"]))
+    first, *others = team.agents
+    part = covey.Team({first: team.agent(first)} | dict.fromkeys(others, "random"))
+    assert np.isfinite(covey.evaluate(part, Generated, 3, **options).returns).all()
 
 
 def changed(**attributes):
@@ -132,8 +174,8 @@ def changed(**attributes):
         ({"seen": [spaces.Text(3)] * 2}, "Text.* is not supported"),
         ({"seen": [spaces.Sequence(spaces.Discrete(2))] * 2}, "Sequence.* is not supported"),
         ({"seen": [spaces.Dict({(0, 1): spaces.Discrete(2)})] * 2}, "keys must be text"),
-        ({"does": [spaces.Discrete(2), spaces.Box(0, 1)]}, "must be all Discrete"),
-        ({"does": [spaces.Tuple([spaces.Discrete(2)])] * 2}, "actions must be Discrete"),
+        ({"does": [spaces.Discrete(2), spaces.Tuple([])]}, "'b' has an action space with no parts"),
+        ({"does": [spaces.Dict({(0, 1): spaces.Discrete(2)})] * 2}, "keys must be text"),
         ({"agents": [1, "1"]}, "must differ, also as text"),
     ],
 )

@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import jax
 import numpy as np
 import onnx
 import pytest
@@ -12,6 +13,7 @@ from random_policies import (
     CAMERAS,
     CONTINUOUS,
     MIXED,
+    MIXED_ACTIONS,
     PLAIN,
     SEVERAL,
     VECTORS,
@@ -50,6 +52,7 @@ CASES = {
     "squashed and sampled": (WIDE_ACTIONS, {"algo": "isac"}, False),
     "deterministic": (WIDE_ACTIONS, {"algo": "matd3"}, None),
     "multi-discrete": (SEVERAL, RECURRENT, None),
+    "mixed actions": (MIXED_ACTIONS, RECURRENT, None),
     "many actions": (team(VECTORS, (Discrete(40), Discrete(33, start=-5))), {}, None),
     "signal": (PLAIN, SIGNAL, None),
     "message": (PLAIN, MESSAGES | RECURRENT, None),
@@ -102,7 +105,7 @@ def test_exported_agents_match_over_whole_episodes(case, tmp_path, onnx_agent):
                     signal = ours[name]._signal(step)
                     expected = probabilities(ours[name], spec, *arguments, signal)
                     close(agent.outputs["probabilities"], expected)
-                close(action, ours[name].act(*arguments))
+                jax.tree.map(close, action, ours[name].act(*arguments))
                 close(agent.outputs.get("next_memory", np.zeros(0)), ours[name]._memory)
                 taken.add((name, str(action)))
     assert len(taken) > 4

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from covey.algorithms.state import Clock, TrainState
 from covey.config.settings import Settings
 from covey.core.trajectories import Array, Trajectory
-from covey.maths.distributions import Categorical, Distribution, Factored
+from covey.maths.distributions import Categorical, Distribution, Factored, Mixed
 from covey.maths.schedules import linear
 from covey.maths.shards import Shards
 
@@ -35,13 +35,16 @@ def divergence(teacher: Distribution, own: Distribution) -> Array:
     From the teacher's choices, a softmax is drawn back however far it has gone. From its own
     draws, a normal distribution may narrow at little cost.
     """
+    if isinstance(own, Mixed):
+        assert isinstance(teacher, Mixed)
+        return divergence(teacher.discrete, own.discrete) + divergence(teacher.box, own.box)
     if isinstance(own, Factored):
         assert isinstance(teacher, Factored)
         return divergence(teacher.parts, own.parts).sum(-1)
     if isinstance(own, Categorical):
         assert isinstance(teacher, Categorical)
         return (teacher.probs * (teacher.log_probs - own.log_probs)).sum(0)
-    assert not isinstance(teacher, Categorical | Factored)
+    assert not isinstance(teacher, Categorical | Factored | Mixed)
     theirs, ours = (jnp.maximum(each.log_std, LEAST_LOG_STD) for each in (teacher, own))
     squares = (jnp.square(own.mean - teacher.mean) + jnp.exp(2 * ours)) * jnp.exp(-2 * theirs)
     return (own.mask * (0.5 * (squares - 1) + theirs - ours)).sum(-1)

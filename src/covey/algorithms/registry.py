@@ -22,7 +22,7 @@ class Entry:
     like: str
     """The built-in algorithm whose presets it takes, if any."""
     central: bool = False
-    actions: str = "Discrete, MultiDiscrete, Box"
+    actions: str = "Discrete, MultiDiscrete, Box, mixed"
     own_parts: tuple = ()
     """The critic or mixer that it was registered with."""
 

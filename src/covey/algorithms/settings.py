@@ -10,6 +10,11 @@ from covey.core.errors import SettingsError
 from covey.core.spec import TeamSpec
 from covey.maths.schedules import lengthening
 
+ACTION_KINDS = {
+    "box": "continuous (Box)",
+    "multi_discrete": "MultiDiscrete",
+    "mixed": "mixed discrete and Box",
+}
 REPLAY = Condition("replay=true", lambda settings: settings.uses_replay)
 NO_REPLAY = Condition("replay=false, in Q-learning", lambda settings: not settings.uses_replay)
 
@@ -92,10 +97,9 @@ class ActionValueSettings(Settings):
     def check_task(self, team: TeamSpec) -> None:
         super().check_task(team)
         if team.action_kind != "discrete":
-            kind = "continuous (Box)" if team.action_kind == "box" else "MultiDiscrete"
             raise SettingsError(
                 f"{self.algo} needs one Discrete action for each agent, but {self.task} has "
-                f"{kind} actions; use iac, central_v, ippo or mappo"
+                f"{ACTION_KINDS[team.action_kind]} actions; use iac, central_v, ippo or mappo"
             )
 
 

@@ -3,33 +3,29 @@
 These are `observations` and `encoding` with a leading axis, for scripts and logs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import getitem
 from typing import Any
 
 import numpy as np
 
+from covey.core.encoding import action_shape
 from covey.core.observations import agent_observation, decode_observation, encode_observation
-from covey.core.spaces import ActionSpace, Box, choices, leaves, one_hot_size
+from covey.core.spaces import Box, PlainSpace, choices, flat_size, leaves, one_hot_size
 from covey.core.spec import TeamSpec
 from covey.core.trajectories import Observation
 
 
-def flat_size(space: ActionSpace) -> int:
-    """How many numbers the environment writes for one value of the space."""
-    return space.size if isinstance(space, Box) else len(choices(space))
-
-
-def limits(space: ActionSpace) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the greatest value of each of those numbers."""
+def limits(space: PlainSpace) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest value of each number that the environment writes."""
     if isinstance(space, Box):
         return space.bounds()
     starts, sizes = np.array([(choice.start, choice.n) for choice in choices(space)]).T
     return starts, starts + sizes - 1
 
 
-def outside(space: ActionSpace, values: np.ndarray) -> np.ndarray:
+def outside(space: PlainSpace, values: np.ndarray) -> np.ndarray:
     """Which of [row, number] are not in the space. A Box's bounds may be passed by rounding."""
     low, high = limits(space)
     if isinstance(space, Box):
@@ -38,32 +34,28 @@ def outside(space: ActionSpace, values: np.ndarray) -> np.ndarray:
     return ~(inside if "float" in space.dtype else inside & (values == np.floor(values)))
 
 
-def encode_actions(spec: TeamSpec, index: int, values: np.ndarray) -> np.ndarray:
-    """From [row, number] in the environment's terms to the team's padded actions."""
-    space = spec.agents[index].action_space
-    low, high = limits(space)
-    if spec.action_kind == "discrete":
-        return (values[:, 0] - low).astype(np.int32)
-    is_box = isinstance(space, Box)
-    actions = np.zeros((len(values), spec.action_slots.shape[1]), "f4" if is_box else "i4")
-    actions[:, : len(low)] = values.clip(low, high) if is_box else values - low
+def encode_actions(spec: TeamSpec, index: int, parts: Sequence[np.ndarray]) -> np.ndarray:
+    """The padded actions, from [row, number] for each plain space, in the environment's terms."""
+    actions = np.zeros((len(parts[0]), *action_shape(spec)[1:]), spec.action_dtype)
+    columns = actions[:, None] if actions.ndim == 1 else actions
+    for (leaf, place), values in zip(spec.action_parts[index], parts, strict=True):
+        low, high = limits(leaf)
+        columns[:, place] = values.clip(low, high) if isinstance(leaf, Box) else values - low
     return actions
 
 
-def decode_actions(spec: TeamSpec, index: int, actions: np.ndarray) -> np.ndarray:
+def decode_actions(spec: TeamSpec, index: int, actions: np.ndarray) -> Iterator[np.ndarray]:
     """The inverse of `encode_actions`."""
-    space = spec.agents[index].action_space
-    own = (actions[:, None] if actions.ndim == 1 else actions)[:, : flat_size(space)]
-    if not isinstance(space, Box):
-        return own + limits(space)[0]
-    return own if "float" in space.dtype else np.rint(own).astype(np.int64)
+    for leaf, place in spec.action_parts[index]:
+        own = (actions[:, None] if actions.ndim == 1 else actions)[:, place]
+        own = own if "float" in leaf.dtype else np.rint(own).astype(np.int64)
+        yield own if isinstance(leaf, Box) else own + limits(leaf)[0]
 
 
 def decode_masks(spec: TeamSpec, index: int, masks: np.ndarray) -> np.ndarray:
     """[row, action]: the masks without their padding, in PettingZoo's int8."""
-    space = spec.agents[index].action_space
-    assert not isinstance(space, Box)
-    return masks[:, spec.action_slots[index]][:, : one_hot_size(space)].astype(np.int8)
+    size = one_hot_size(spec.agents[index].action_space)
+    return masks[:, spec.action_slots[index]][:, :size].astype(np.int8)
 
 
 def decode_observations(

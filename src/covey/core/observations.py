@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from covey.core.spaces import (
-    ActionSpace,
     Box,
     Composite,
     Discrete,
+    PlainSpace,
     Space,
     choices,
     compact_bound,
@@ -65,7 +65,7 @@ def _describe(path: tuple[str | int, ...]) -> str:
     return "the observation" + "".join(f"[{key!r}]" for key in path)
 
 
-def _look_up(observation: Any, path: tuple[str | int, ...], leaf: ActionSpace, xp: Any) -> Array:
+def _look_up(observation: Any, path: tuple[str | int, ...], leaf: PlainSpace, xp: Any) -> Array:
     try:
         for key in path:
             observation = observation[key]

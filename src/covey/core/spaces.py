@@ -107,13 +107,13 @@ class Composite:
         return zip(self.keys or range(len(self.parts)), self.parts, strict=True)
 
 
-ActionSpace = Box | Discrete | MultiDiscrete
+PlainSpace = Box | Discrete | MultiDiscrete
 Space = Box | Discrete | MultiDiscrete | Composite
 
 
 def leaves(
     space: Space, path: tuple[str | int, ...] = ()
-) -> Iterator[tuple[tuple[str | int, ...], ActionSpace]]:
+) -> Iterator[tuple[tuple[str | int, ...], PlainSpace]]:
     """Each plain space inside `space`, with the keys that lead to it."""
     if isinstance(space, Composite):
         for key, part in space.items():
@@ -130,7 +130,7 @@ def map_boxes(change: Callable[[Box], Box], space: Space) -> Space:
 
 def read_like(space: Space, trained: Space) -> Space:
     """`space`, with each Box read as the one in its place in `trained` was."""
-    others = (leaf for _, leaf in leaves(trained) if isinstance(leaf, Box))
+    others = iter(boxes(trained))
 
     def adopt(box: Box) -> Box:
         old = next(others, None)
@@ -142,13 +142,32 @@ def read_like(space: Space, trained: Space) -> Space:
     return map_boxes(adopt, space)
 
 
-def choices(space: Discrete | MultiDiscrete) -> tuple[Discrete, ...]:
-    """The single choices that make up a discrete space."""
-    return (space,) if isinstance(space, Discrete) else space.parts
+def assemble(space: Space, values: Iterator[Any]) -> Any:
+    """A value of `space`, from those of its `leaves`."""
+    if not isinstance(space, Composite):
+        return next(values)
+    parts = tuple(assemble(part, values) for part in space.parts)
+    return parts if space.keys is None else dict(zip(space.keys, parts, strict=True))
 
 
-def one_hot_size(space: Discrete | MultiDiscrete) -> int:
+def choices(space: Space) -> tuple[Discrete, ...]:
+    """The single choices in a space. A Box has none."""
+    if isinstance(space, Composite | MultiDiscrete):
+        return tuple(choice for part in space.parts for choice in choices(part))
+    return (space,) if isinstance(space, Discrete) else ()
+
+
+def boxes(space: Space) -> tuple[Box, ...]:
+    return tuple(leaf for _, leaf in leaves(space) if isinstance(leaf, Box))
+
+
+def one_hot_size(space: Space) -> int:
     return sum(choice.n for choice in choices(space))
+
+
+def flat_size(space: Space) -> int:
+    """How many numbers the environment writes for one value of the space."""
+    return len(choices(space)) + sum(box.size for box in boxes(space))
 
 
 def compact_bound(values: np.ndarray) -> float | tuple[float, ...]:

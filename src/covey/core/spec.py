@@ -9,14 +9,24 @@ from typing import Literal
 import numpy as np
 
 from covey.core.errors import TaskError
-from covey.core.spaces import ActionSpace, Box, Discrete, Space, choices, leaves, one_hot_size
+from covey.core.spaces import (
+    Box,
+    Discrete,
+    PlainSpace,
+    Space,
+    boxes,
+    choices,
+    flat_size,
+    leaves,
+    one_hot_size,
+)
 
 
 @dataclass(frozen=True)
 class AgentSpec:
     name: str
     observation_space: Space
-    action_space: ActionSpace
+    action_space: Space
     group: str | None = None
     """Agents of one group can share parameters. By default, the name without its number."""
     key: int | tuple[int | str, ...] | None = None
@@ -36,8 +46,7 @@ class AgentSpec:
 
     @cached_property
     def images(self) -> tuple[Box, ...]:
-        parts = leaves(self.observation_space)
-        return tuple(leaf for _, leaf in parts if isinstance(leaf, Box) and leaf.image_shape)
+        return tuple(box for box in boxes(self.observation_space) if box.image_shape)
 
 
 @dataclass(frozen=True)
@@ -55,12 +64,9 @@ class TeamSpec:
     def __post_init__(self) -> None:
         if not self.agents:
             raise TaskError("the environment has no agents")
-        kinds = {agent.action_space.kind for agent in self.agents}
-        if len(kinds) > 1 or not kinds <= {"discrete", "multi_discrete", "box"}:
-            raise TaskError(
-                "the agents' actions must be all Discrete, all MultiDiscrete or all Box, "
-                f"but they are {' and '.join(sorted(kinds))}"
-            )
+        for agent in self.agents:
+            if not list(leaves(agent.action_space)):
+                raise TaskError(f"agent {agent.name!r} has an action space with no parts")
 
     def with_observation_spaces(self, spaces: Iterable[Space]) -> TeamSpec:
         """The same team, with one new observation space for each agent."""
@@ -75,9 +81,25 @@ class TeamSpec:
     def n_agents(self) -> int:
         return len(self.agents)
 
+    @cached_property
+    def action_kind(self) -> Literal["discrete", "multi_discrete", "box", "mixed"]:
+        """What the team's actions hold, however Dicts and Tuples arrange it."""
+        if all(isinstance(agent.action_space, Discrete) for agent in self.agents):
+            return "discrete"
+        return "multi_discrete" if not self.has_boxes else "mixed" if self.n_choices else "box"
+
+    @cached_property
+    def n_choices(self) -> int:
+        """The most discrete choices in one agent's action."""
+        return max(len(choices(agent.action_space)) for agent in self.agents)
+
+    @cached_property
+    def has_boxes(self) -> bool:
+        return any(boxes(agent.action_space) for agent in self.agents)
+
     @property
-    def action_kind(self) -> str:
-        return self.agents[0].action_space.kind
+    def action_dtype(self) -> str:
+        return "float32" if self.has_boxes else "int32"
 
     @cached_property
     def vector_size(self) -> int:
@@ -115,12 +137,39 @@ class TeamSpec:
     def action_slots(self) -> np.ndarray:
         """Which entries are real and which are padding.
 
-        Discrete: [agent, action]. MultiDiscrete: [agent, part, action], where a padded part has
-        only action 0. Box: [agent, dimension].
+        Discrete: [agent, action]. MultiDiscrete and mixed: [agent, choice, action], where a padded
+        choice has only action 0. Box: [agent, dimension].
         """
-        spaces = [agent.action_space for agent in self.agents]
-        rows = [[s.size] if isinstance(s, Box) else [c.n for c in choices(s)] for s in spaces]
-        parts = max(map(len, rows))
-        sizes = np.array([row + [1] * (parts - len(row)) for row in rows])
+        if self.action_kind == "box":
+            return self.box_slots
+        rows = [[choice.n for choice in choices(agent.action_space)] for agent in self.agents]
+        sizes = np.array([row + [1] * (self.n_choices - len(row)) for row in rows])
         slots = np.arange(sizes.max()) < sizes[..., None]
-        return slots[:, 0] if isinstance(spaces[0], Box | Discrete) else slots
+        return slots[:, 0] if self.action_kind == "discrete" else slots
+
+    @cached_property
+    def box_slots(self) -> np.ndarray:
+        """[agent, dimension]: the same for the numbers of the Boxes in each agent's action."""
+        sizes = np.array([sum(box.size for box in boxes(a.action_space)) for a in self.agents])
+        return np.arange(sizes.max()) < sizes[:, None]
+
+    @cached_property
+    def action_parts(self) -> tuple[tuple[tuple[PlainSpace, slice], ...], ...]:
+        """For each agent, the plain spaces in its action, each with its place in the agent's row.
+
+        A row holds `n_choices` choices, and then the numbers of the Boxes.
+        """
+
+        def placed(space: Space) -> Iterator[tuple[PlainSpace, slice]]:
+            used = [0, self.n_choices]
+            for _, leaf in leaves(space):
+                start = used[is_box := isinstance(leaf, Box)]
+                used[is_box] += flat_size(leaf)
+                yield leaf, slice(start, used[is_box])
+
+        return tuple(tuple(placed(agent.action_space)) for agent in self.agents)
+
+    def action_boxes(self) -> Iterator[tuple[int, Box, slice]]:
+        """Each Box among those, with its agent's index."""
+        for index, parts in enumerate(self.action_parts):
+            yield from ((index, leaf, place) for leaf, place in parts if isinstance(leaf, Box))

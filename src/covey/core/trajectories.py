@@ -48,7 +48,7 @@ class TimeStep(NamedTuple):
     terminal: Array
     """It is also a true end, with no value beyond."""
     last_actions: Array | None = None
-    """Each agent's previous action; -1, or zeros for Box, where there is none."""
+    """Each agent's previous action; where there is none, -1 for a choice and 0 for a Box."""
     last_messages: Array | None = None
     """[agent * bit]: what every agent sent in the previous step."""
     signal: Array | None = None

@@ -22,7 +22,8 @@ class Env(ABC):
     """One environment as pure JAX functions of a state, which is any pytree of arrays.
 
     Actions are [agent] int32 counted from 0 (Discrete), [agent, part] int32 (MultiDiscrete), or
-    [agent, dimension] float32 within the space's bounds (Box).
+    [agent, dimension] float32 within the space's bounds (Box). Mixed actions are float32 too:
+    the choices, and then the numbers of the Boxes, in the places that `spec.action_parts` gives.
     """
 
     spec: TeamSpec

@@ -125,13 +125,9 @@ class CompiledParallelEnv(ParallelEnv):
     def _action_of(self, name: str, actions: Mapping[str, Any]) -> np.ndarray:
         if name not in actions:
             raise SettingsError(f"{name} has no action, but every agent in `agents` needs one")
-        try:
-            row = encode_action(self._team, self._index[name], actions[name])
+        try:  # a Box is clipped to its bounds, as in PettingZoo's own tasks
+            return encode_action(self._team, self._index[name], actions[name])
         except ValueError as error:
             raise SettingsError(
                 f"{name}: {error}; its space is {self.action_spaces[name]}"
             ) from None
-        space = self._team.agents[self._index[name]].action_space
-        if isinstance(space, Box):  # clipped to its bounds, as PettingZoo's own tasks do
-            row[: space.size] = row[: space.size].clip(*space.bounds())
-        return row

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from covey.core.spaces import NO_BOUND, Box
+from covey.core.encoding import action_shape
+from covey.core.spaces import NO_BOUND
 from covey.core.spec import TeamSpec
 from covey.core.trajectories import Observation, Outcome
 
@@ -12,17 +13,19 @@ from covey.core.trajectories import Observation, Outcome
 def random_actions(
     spec: TeamSpec, observation: Observation, rng: np.random.Generator
 ) -> np.ndarray:
-    shape = (len(observation.vector), *spec.action_slots.shape)
-    if spec.action_kind != "box":
+    count = len(observation.vector)
+    actions = np.zeros((count, *action_shape(spec)), spec.action_dtype)
+    if spec.n_choices:
         legal = spec.action_slots if observation.action_mask is None else observation.action_mask
-        return np.where(legal, rng.random(shape), -1).argmax(axis=-1).astype(np.int32)
-    actions = np.zeros(shape, np.float32)
-    for index, agent in enumerate(spec.agents):
-        assert isinstance(agent.action_space, Box)
-        low, high = agent.action_space.bounds()
+        chosen = np.where(legal, rng.random((count, *spec.action_slots.shape)), -1).argmax(axis=-1)
+        if not spec.has_boxes:
+            return chosen.astype(np.int32)
+        actions[..., : spec.n_choices] = chosen
+    for index, box, place in spec.action_boxes():
+        low, high = box.bounds()
         low = np.where(low > -NO_BOUND, low, np.minimum(high, 1) - 2)
         high = np.where(high < NO_BOUND, high, low + 2)
-        actions[:, index, : len(low)] = rng.uniform(low, high, (shape[0], len(low)))
+        actions[:, index, place] = rng.uniform(low, high, (count, len(low)))
     return actions
 
 

@@ -157,4 +157,31 @@ class Squashed(NamedTuple):
         return Gaussian(*self).entropy() + (self.mask * shrinking).sum(-1)
 
 
-Distribution = Categorical | Factored | Gaussian | Squashed
+class Mixed(NamedTuple):
+    """Independent choices and normals. An action is floats: the choices, and then the rest."""
+
+    discrete: Factored
+    box: Gaussian
+
+    def split(self, values: Array) -> tuple[Array, Array]:
+        count = self.discrete.parts.log_probs.shape[-1]
+        return values[..., :count], values[..., count:]
+
+    def sample(self, normal: Array) -> Array:
+        for_choices, for_box = self.split(normal)
+        uniform = (1 + jax.lax.erf(for_choices / math.sqrt(2))) / 2
+        parts = self.discrete.sample(uniform), self.box.sample(for_box)
+        return jnp.concatenate(parts, -1, dtype=jnp.float32)
+
+    def mode(self) -> Array:
+        return jnp.concatenate([part.mode() for part in self], -1, dtype=jnp.float32)
+
+    def log_prob(self, actions: Array) -> Array:
+        chosen, numbers = self.split(actions)
+        return self.discrete.log_prob(chosen.astype(jnp.int32)) + self.box.log_prob(numbers)
+
+    def entropy(self) -> Array:
+        return self.discrete.entropy() + self.box.entropy()
+
+
+Distribution = Categorical | Factored | Gaussian | Squashed | Mixed

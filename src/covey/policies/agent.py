@@ -11,7 +11,7 @@ import numpy as np
 from covey.core.encoding import decode_action, encode_mask, undeclared_parts
 from covey.core.errors import TaskError, unknown
 from covey.core.observations import encode_observation
-from covey.core.spaces import ActionSpace, Composite
+from covey.core.spaces import Composite, Space, choices
 from covey.policies import single
 from covey.policies.policy import Policy
 from covey.policies.scripted import mask_of
@@ -43,7 +43,7 @@ class Agent:
         self.reset()
 
     @property
-    def action_space(self) -> ActionSpace:
+    def action_space(self) -> Space:
         return self.policy_spec.team.agents[self.index].action_space
 
     def seated(self, name: str) -> Self:
@@ -152,7 +152,7 @@ class Agent:
         step = self._step if step is None else int(step)
         situation = self.situation(observation, action_mask, self._signal(step))
         heard, generator = self._heard(messages), self._generator
-        draw = generator.standard_normal if self.policy_spec.continuous else generator.random
+        draw = generator.standard_normal if self.policy_spec.team.has_boxes else generator.random
         decision = self._act(situation, heard, draw(self.policy_spec.action_shape, np.float32))
         self._step, self._memory, self._last_action = step + 1, decision.memory, decision.action
         if heard is not None:
@@ -174,13 +174,14 @@ class Agent:
         messages: Messages | None = None,
         signal: int = 0,
     ) -> np.ndarray:
-        """Padded [action] or [part, action] probabilities, without advancing the memory."""
-        if self.policy_spec.continuous:
+        """Padded [action] or [choice, action] probabilities, without advancing the memory."""
+        if not choices(self.action_space):
             raise TaskError(f"{self.name}'s actions are continuous, so they have no probabilities")
         situation = self.situation(observation, action_mask, signal)
         noise = np.zeros(self.policy_spec.action_shape, np.float32)
         decision = self._act(situation, self._heard(messages), noise)
         probabilities = np.asarray(decision.parameters, float)
         if self.greedy:
-            return np.eye(probabilities.shape[-1])[np.asarray(decision.action)]
+            chosen = np.ravel(decision.action)[: self.policy_spec.team.n_choices].astype(int)
+            return np.eye(probabilities.shape[-1])[chosen].reshape(probabilities.shape)
         return probabilities / probabilities.sum(-1, keepdims=True)

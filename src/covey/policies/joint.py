@@ -11,7 +11,7 @@ import numpy as np
 
 from covey.core.encoding import decode_action, encode_action
 from covey.core.errors import TaskError
-from covey.core.spaces import ActionSpace, Box, choices
+from covey.core.spaces import Space, boxes, choices
 from covey.core.spec import TeamSpec
 
 MOST_JOINT_ACTIONS = 1_000_000
@@ -20,8 +20,8 @@ MOST_CONTEXTS = 65_536
 Context = tuple[int, ...]
 
 
-def action_count(space: ActionSpace) -> int | float:
-    return math.inf if isinstance(space, Box) else math.prod(part.n for part in choices(space))
+def action_count(space: Space) -> int | float:
+    return math.inf if boxes(space) else math.prod(part.n for part in choices(space))
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class JointDistribution:
 
     @cached_property
     def _choices(self) -> list[tuple]:
-        return [choices(agent.action_space) for agent in self.spec.agents]  # type: ignore[arg-type]
+        return [choices(agent.action_space) for agent in self.spec.agents]
 
     @cached_property
     def _mixture(self) -> list[tuple[float, list[list[np.ndarray]]]]:
@@ -137,8 +137,7 @@ class JointDistribution:
             return tuple(int(generator.choice(len(each), p=each)) for each in distributions)
 
         drawn = [np.array(draw(parts)) for parts in self._parts(draw(self.factors))]
-        single = self.spec.action_kind == "discrete"
         return {
-            name: decode_action(self.spec, index, drawn[index][0] if single else drawn[index])
+            name: decode_action(self.spec, index, drawn[index])
             for index, name in enumerate(self.agents)
         }

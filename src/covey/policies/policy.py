@@ -13,7 +13,7 @@ import numpy as np
 
 from covey.core.errors import RunError
 from covey.core.trajectories import Array, TimeStep, Trajectory
-from covey.maths.distributions import Categorical, Distribution, Factored, Gaussian, Squashed
+from covey.maths.distributions import Categorical, Distribution, Factored, Gaussian, Mixed, Squashed
 from covey.maths.scaling import Scaling
 from covey.networks.inputs import Inputs, join
 from covey.networks.network import Network
@@ -78,8 +78,9 @@ class Policy(eqx.Module):
         zero = np.zeros((), np.float32)
         blank = cls(None, scaling, _first_image_scaling(spec), zero, zero.copy(), spec)  # type: ignore[arg-type]
         inputs = jax.eval_shape(blank.inputs, spec.blank_timestep(spec.blank_observation(1, 1)))
-        with_deviations = spec.continuous and spec.kind == "soft"
-        gains = np.full(team.action_slots[0].size * (1 + with_deviations), LOGIT_GAIN)
+        logits = 0 if spec.continuous else team.action_slots[0].size
+        # A soft policy gives a deviation beside each mean.
+        gains = np.full(logits + team.box_slots.shape[1] * (1 + (spec.kind == "soft")), LOGIT_GAIN)
         listener = log_std = None
         if spec.message_bits:
             width = (shape.head_layers or (shape.memory_size,))[-1] or 64
@@ -89,8 +90,8 @@ class Policy(eqx.Module):
             listener = Network.create(rng, dense, sharing, team, features, gains)
             gains = np.repeat([LOGIT_GAIN, 1.0], [spec.message_bits, width])
             shape = replace(shape, head_layers=shape.head_layers[:-1])
-        if spec.continuous and spec.kind == "softmax":
-            log_std = np.full((sharing.n_sets, *spec.action_shape), INITIAL_LOG_STD, np.float32)
+        if team.has_boxes and spec.kind == "softmax":
+            log_std = np.full((sharing.n_sets, team.box_slots.shape[1]), INITIAL_LOG_STD, "f4")
         network = Network.create(rng, shape, sharing, team, inputs, gains)
         return replace(blank, weights=Weights(network, listener, log_std))
 
@@ -161,15 +162,21 @@ class Policy(eqx.Module):
         size = self.spec.signal_size
         return jax.nn.one_hot(timestep.signal, size, dtype=jnp.float32) if size else None
 
+    def action_features(self, actions: Array) -> Array:
+        """[time, env, agent, feature]: choices one-hot, and a Box's numbers clipped."""
+        team, numbers = self.spec.team, None
+        if self.spec.continuous:
+            return jnp.clip(actions, -1, 1)
+        if team.has_boxes:
+            numbers = jnp.clip(actions[..., team.n_choices :], -1, 1)
+            actions = actions[..., : team.n_choices].astype(jnp.int32)
+        chosen = jax.nn.one_hot(actions, team.action_slots.shape[-1], dtype=jnp.float32)
+        return join(jax.lax.collapse(chosen, 3), numbers)
+
     def inputs(self, timestep: TimeStep) -> Inputs:
         """What each agent adds to its history in each slot of a [time, env] time step."""
         last_actions = timestep.last_actions
-        if last_actions is not None and self.spec.continuous:
-            last_actions = jnp.clip(last_actions, -1, 1)
-        elif last_actions is not None:
-            width = self.spec.team.action_slots.shape[-1]
-            last_actions = jax.nn.one_hot(last_actions, width, dtype=jnp.float32)
-            last_actions = jax.lax.collapse(last_actions, 3)
+        last_actions = None if last_actions is None else self.action_features(last_actions)
         public = (self.signal(timestep), timestep.last_messages, timestep.fingerprint)
         for_all = [part[:, :, None].astype(jnp.float32) for part in public if part is not None]
         waiting = its_turn = None
@@ -221,16 +228,18 @@ class Policy(eqx.Module):
             outputs = weights.listener(heard, no_memory, np.zeros(outputs.shape[:2], bool))[0]
         if policy_spec.continuous:
             return self._box_distribution(outputs)
-        outputs = outputs.reshape(*outputs.shape[:3], *policy_spec.team.action_slots.shape[1:])
-        outputs = jnp.moveaxis(outputs, -1, 0)
+        slots = policy_spec.team.action_slots[0]
+        logits = outputs[..., : slots.size].reshape(*outputs.shape[:3], *slots.shape)
         form = Categorical.greedy if policy_spec.kind == "epsilon_greedy" else Categorical.softmax
-        choices = form(outputs, legal)
+        choices = form(jnp.moveaxis(logits, -1, 0), legal)
         if policy_spec.kind not in ("softmax", "soft"):
             return choices.explore(self.epsilon, legal)
+        if policy_spec.team.has_boxes:
+            return Mixed(Factored(choices), self._box_distribution(outputs[..., slots.size :]))
         return Factored(choices) if policy_spec.action_shape else choices
 
     def _box_distribution(self, outputs: Array) -> Gaussian | Squashed:
-        weights, real = self.weights, self._rows(self.spec.team.action_slots)
+        weights, real = self.weights, self._rows(self.spec.team.box_slots)
         if self.spec.kind == "soft":
             return Squashed.of(*jnp.split(outputs, 2, axis=-1), real)
         if self.spec.kind == "deterministic":
@@ -285,7 +294,7 @@ class Policy(eqx.Module):
             log_probs = speech.log_prob(messages)
         distribution = self.action_distribution(outputs, messages, self.legal(timestep))
         actions = draw(distribution, noise)
-        if alive is not None and self.spec.continuous:
+        if alive is not None and self.spec.team.has_boxes:
             actions = actions * alive[..., None]
         log_probs = log_probs + distribution.log_prob(actions)
         return jax.tree.map(lambda leaf: leaf[0], Choice(actions, messages, log_probs, memories))
@@ -299,7 +308,7 @@ class Policy(eqx.Module):
 
     def to_environment(self, actions: Array) -> Array:
         """Box actions scaled and clipped to their bounds; others as they are."""
-        if not self.spec.continuous:
+        if not self.spec.team.has_boxes:
             return actions
         centre, radius, low, high = map(self._rows, self.spec.action_ranges)
         return jnp.clip(centre + radius * actions, low, high)

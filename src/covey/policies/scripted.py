@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.encoding import MASK_KEY, decode_action, encode_mask
+from covey.core.encoding import MASK_KEY, action_shape, decode_action, encode_mask
 from covey.core.errors import SettingsError, TaskError
-from covey.core.spaces import ActionSpace, Box, from_gymnasium
+from covey.core.spaces import Box, Space, from_gymnasium
 from covey.core.spec import AgentSpec, TeamSpec
 from covey.policies.seeds import private_generator
 
@@ -66,7 +66,7 @@ class RandomAgent:
     """Plays every legal action equally often. A team or a task supplies a missing space."""
 
     def __init__(self, action_space: Any = None, name: str = "random") -> None:
-        if not isinstance(action_space, ActionSpace | None):
+        if not isinstance(action_space, Space | None):
             action_space = from_gymnasium(action_space)
         self.action_space, self.name = action_space, name
         self._alone = action_space and TeamSpec((AgentSpec(name, Box((0,)), action_space),))
@@ -93,16 +93,16 @@ class RandomAgent:
         return mask / mask.sum(-1, keepdims=True)
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
-        if isinstance(self.action_space, Box):
-            low, high = self.action_space.bounds()
-            bounded = self.action_space.bounded
-            margin = 0 if "float" in self.action_space.dtype else 0.5  # whole numbers are rounded
-            even = self._generator.uniform(
+        spec, generator = self._spec, self._generator
+        row = np.zeros(action_shape(spec)).ravel()
+        if spec.n_choices:
+            legal = self.action_probabilities(observation, action_mask) > 0
+            row[: spec.n_choices] = (legal * (1 + generator.random(legal.shape))).argmax(-1)
+        for _, box, place in spec.action_boxes():
+            (low, high), bounded = box.bounds(), box.bounded
+            margin = 0 if "float" in box.dtype else 0.5  # whole numbers are rounded
+            even = generator.uniform(
                 np.where(bounded, low - margin, 0), np.where(bounded, high + margin, 1)
             )
-            normal = np.clip(self._generator.standard_normal(len(low)), low, high)
-            return decode_action(self._spec, 0, np.where(bounded, even, normal))
-        legal = self.action_probabilities(observation, action_mask) > 0
-        return decode_action(
-            self._spec, 0, (legal * (1 + self._generator.random(legal.shape))).argmax(-1)
-        )
+            row[place] = np.where(bounded, even, generator.standard_normal(len(low)))
+        return decode_action(spec, 0, row)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from covey.core.trajectories import Array, Observation, TimeStep
-from covey.maths.distributions import Categorical, Distribution, Factored
+from covey.maths.distributions import Categorical, Distribution, Factored, Mixed
 from covey.policies.policy import Policy
 
 
@@ -32,7 +32,7 @@ class Decision(NamedTuple):
     """The same, but within the bounds of a Box."""
     memory: Array
     parameters: Array
-    """Probabilities in the shape of the action mask, or a Box's [mean, standard deviation]."""
+    """Probabilities in the shape of the action mask. With no choice, [mean, deviation]."""
 
 
 def _think(policy: Policy, situation: Situation) -> tuple[TimeStep, Array, Array]:
@@ -55,6 +55,8 @@ def _think(policy: Policy, situation: Situation) -> tuple[TimeStep, Array, Array
 
 
 def _parameters(distribution: Distribution) -> Array:
+    if isinstance(distribution, Mixed):
+        distribution = distribution.discrete
     if isinstance(distribution, Factored):
         distribution = distribution.parts
     if isinstance(distribution, Categorical):
@@ -73,7 +75,7 @@ def send(policy: Policy, greedy: bool, situation: Situation, noise: Array) -> tu
 def act(
     policy: Policy, greedy: bool, situation: Situation, messages: Array | None, noise: Array
 ) -> Decision:
-    """`messages` is [agent, bit]. `noise` has the action's shape: uniform, or normal for Box."""
+    """`messages` is [agent, bit]. `noise` has the action's shape: uniform, or normal with a Box."""
     timestep, outputs, memory = _think(policy, situation)
     heard = None if messages is None else messages[None, None]
     distribution = policy.action_distribution(outputs, heard, policy.legal(timestep))

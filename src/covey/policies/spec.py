@@ -8,7 +8,6 @@ import numpy as np
 
 from covey.config.settings import Settings
 from covey.core.encoding import action_shape
-from covey.core.spaces import Box
 from covey.core.spec import TeamSpec
 from covey.core.trajectories import Observation, TimeStep
 from covey.networks.architecture import Architecture
@@ -50,6 +49,7 @@ class PolicySpec:
 
     @property
     def continuous(self) -> bool:
+        """Whether the actions hold no discrete choice."""
         return self.team.action_kind == "box"
 
     @property
@@ -67,24 +67,25 @@ class PolicySpec:
 
     @cached_property
     def action_ranges(self) -> np.ndarray:
-        """[4, agent, dimension]: the centre, radius, low and high of Box actions.
+        """[4, agent, number]: the centre, radius, low and high, for actions that hold a Box.
 
-        The network's -1 to 1 spans a bounded dimension; others are taken as they are.
+        The network's -1 to 1 spans a bounded dimension; others, and choices, are taken as they are.
         """
-        ranges = np.zeros((4, *self.team.action_slots.shape), np.float32)
-        for index, agent in enumerate(self.team.agents):
-            assert isinstance(agent.action_space, Box)
-            low, high = agent.action_space.bounds()
-            bounded = agent.action_space.bounded
-            bottom, top = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        ranges = np.zeros((4, *action_shape(self.team)), np.float32)
+        ranges[1, :, : self.team.n_choices], ranges[3, :, : self.team.n_choices] = 1, np.inf
+        for index, box, place in self.team.action_boxes():
+            low, high = box.bounds()
+            bottom, top = np.where(box.bounded, low, -1), np.where(box.bounded, high, 1)
             with np.errstate(over="ignore"):  # a bound past float32 is no bound
-                ranges[:, index, : len(low)] = (top + bottom) / 2, (top - bottom) / 2, low, high
+                ranges[:, index, place] = (top + bottom) / 2, (top - bottom) / 2, low, high
         return ranges
 
     def no_actions(self, *leading: int) -> np.ndarray:
         """The previous actions at an episode's start."""
-        shape = (*leading, *self.action_shape)
-        return np.zeros(shape, np.float32) if self.continuous else np.full(shape, -1, np.int32)
+        actions = np.full((*leading, *self.action_shape), -1, self.team.action_dtype)
+        if self.team.has_boxes:
+            actions[..., self.team.n_choices :] = 0
+        return actions
 
     def blank_observation(self, *leading: int) -> Observation:
         spec, rows = self.team, (*leading, self.team.n_agents)

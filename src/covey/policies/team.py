@@ -11,7 +11,7 @@ import numpy as np
 
 from covey.core.encoding import own_key
 from covey.core.errors import SettingsError, TaskError, unknown
-from covey.core.spaces import ActionSpace, Box, leaves, read_like
+from covey.core.spaces import Box, Space, leaves, read_like
 from covey.core.spec import AgentSpec, TeamSpec
 from covey.policies.agent import Agent
 from covey.policies.joint import Context, JointDistribution, action_count
@@ -135,7 +135,7 @@ class Team:
         self._step += 1
         return actions
 
-    def _space(self, name: str) -> ActionSpace:
+    def _space(self, name: str) -> Space:
         if name not in self._spaces:
             raise TaskError(f"the team does not know {name}'s action space")
         return self._spaces[name]
@@ -153,7 +153,7 @@ class Team:
         if not acting:
             raise TaskError("a joint distribution needs at least one agent's observation")
         spec = TeamSpec(tuple(AgentSpec(name, Box((0,)), self._space(name)) for name in acting))
-        if spec.action_kind == "box":
+        if spec.has_boxes:
             raise TaskError("continuous actions have no joint distribution to enumerate")
         # The distribution is worked out on demand, so it keeps today's memories and inputs.
         members: dict[str, Any] = {name: copy.copy(self._members[name]) for name in acting}
@@ -199,9 +199,12 @@ def require_fit(trained: AgentSpec, seat: AgentSpec) -> None:
         images = "".join(f", an image of {image.shape}" for image in agent.images)
         paths = ["/".join(map(str, path)) for path, _ in leaves(agent.observation_space)]
         keys = "" if paths in ([""], ["observation"]) else f" under the keys {paths}"
-        actions = agent.action_space
-        if not isinstance(actions, Box):  # a choice means the same in any integer type
-            actions = replace(actions, dtype="int64")
+        # A choice means the same in any integer type.
+        actions = ", ".join(
+            "".join(f"{key!r}: " for key in path)
+            + str(leaf if isinstance(leaf, Box) else replace(leaf, dtype="int64"))
+            for path, leaf in leaves(agent.action_space)
+        )
         return f"{agent.vector_size} numbers{images}{keys} and {actions}"
 
     observed = read_like(seat.observation_space, trained.observation_space)

@@ -3,6 +3,7 @@
 An actor's random numbers follow from each episode's seed and step, whatever the batch.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.core.spaces import Box
+from covey.core.encoding import action_shape
 from covey.core.spec import TeamSpec
 from covey.core.trajectories import Array, Observation, Outcome
 from covey.envs.vector.batch import select
@@ -42,25 +43,30 @@ class Actor(eqx.Module):
 
 def uniform_actions(spec: TeamSpec, seen: Observation, keys: Array) -> Array:
     """As `RandomAgent` plays: each legal action alike, or a normal draw where a Box is open."""
-    slots = spec.action_slots
-    noise = as_uniform(words(keys, slots.size, _RANDOM_WORDS)).T.reshape(len(keys), *slots.shape)
-    if spec.action_kind != "box":
+    slots, chosen, start = spec.action_slots, None, _RANDOM_WORDS
+
+    def draw(shape: tuple[int, ...]) -> Array:
+        return as_uniform(words(keys, math.prod(shape), start)).T.reshape(len(keys), *shape)
+
+    if spec.n_choices:
         legal = slots if seen.action_mask is None else seen.action_mask & slots
-        return jnp.where(legal, noise, -1).argmax(-1).astype(jnp.int32)
-    low, high, whole = np.zeros((3, *slots.shape), np.float32)
-    bounded = np.ones(slots.shape, bool)
-    for index, agent in enumerate(spec.agents):
-        space = agent.action_space
-        assert isinstance(space, Box)
-        own = index, slice(space.size)
+        chosen = jnp.where(legal, draw(slots.shape), -1).argmax(-1).astype(jnp.int32)
+        start += np.uint32(slots.size)
+    if not spec.has_boxes:
+        return chosen
+    noise = draw(shape := action_shape(spec))
+    low, high, whole = np.zeros((3, *shape), np.float32)
+    bounded = np.ones(shape, bool)
+    for index, box, place in spec.action_boxes():
         with np.errstate(over="ignore"):  # a bound past float32 is no bound
-            low[own], high[own] = space.bounds()
-        bounded[own], whole[own] = space.bounded, "float" not in space.dtype
+            low[index, place], high[index, place] = box.bounds()
+        bounded[index, place], whole[index, place] = box.bounded, "float" not in box.dtype
     bottom, top = np.where(bounded, low - whole / 2, 0), np.where(bounded, high + whole / 2, 1)
     actions = bottom + noise * (top - bottom)
     if not bounded.all():
         actions = jnp.where(bounded, actions, jax.scipy.special.ndtri(noise))
-    return jnp.clip(jnp.where(whole > 0, jnp.rint(actions), actions), low, high)
+    actions = jnp.clip(jnp.where(whole > 0, jnp.rint(actions), actions), low, high)
+    return actions if chosen is None else actions.at[..., : spec.n_choices].set(chosen.astype("f4"))
 
 
 def _collector(policy_spec: PolicySpec) -> Collector:

@@ -155,7 +155,7 @@ def play_pool(
     playing, never = episode < len(seeds), np.zeros(size, bool)
     seen = pool.reset(filled[:, 0].tolist())
     outcome = Outcome(np.zeros((size, spec.n_agents), np.float32), never, never, {})
-    actions = np.zeros((size, *action_shape(spec)), "f4" if spec.action_kind == "box" else "i4")
+    actions = np.zeros((size, *action_shape(spec)), spec.action_dtype)
     history = None if actor is None else actor.blank_history(size)
     scripts = seating.in_python and python_seats(seating.in_python, spec, seeds[:, 1])
     rng = np.random.default_rng(0)

@@ -90,7 +90,7 @@ class Collector:
         draws = Draws(
             env_keys=take(2),
             signal=(take() % max(policy_spec.signal_size, 1)).astype(jnp.int32),
-            noise=jax.scipy.special.ndtri(noise) if policy_spec.continuous else noise,
+            noise=jax.scipy.special.ndtri(noise) if policy_spec.team.has_boxes else noise,
             message_noise=as_uniform(take(agents, policy_spec.message_bits)),
         )
         return cursor._replace(key=words(cursor.key, 2).T), draws

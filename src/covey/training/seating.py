@@ -10,12 +10,11 @@ from covey.core.batches import (
     decode_masks,
     decode_observations,
     encode_actions,
-    flat_size,
     outside,
 )
 from covey.core.encoding import encode_action
 from covey.core.errors import TaskError
-from covey.core.spaces import Box, read_like
+from covey.core.spaces import Box, Composite, choices, flat_size, read_like
 from covey.core.spec import TeamSpec
 from covey.core.trajectories import Observation
 from covey.envs.preprocessing import as_trained, read_as
@@ -44,7 +43,8 @@ def scales_images(spec: TeamSpec) -> bool:
 
 
 def _shapes(spec: TeamSpec) -> tuple:
-    return spec.vector_size, spec.image_shape, spec.image_dtype, spec.action_slots.shape
+    actions = spec.action_slots.shape, spec.box_slots.shape
+    return spec.vector_size, spec.image_shape, spec.image_dtype, *actions
 
 
 def _reads_as_given(agent: Agent, spec: TeamSpec, seat: int) -> bool:
@@ -100,7 +100,7 @@ def python_seats(
             envs = acting[name] = rows.tolist()
             for env, own in zip(envs, decode_observations(spec, seat, seen, rows), strict=True):
                 inputs[env][0][name] = own
-            if seen.action_mask is not None and spec.action_kind != "box":
+            if seen.action_mask is not None and choices(spec.agents[seat].action_space):
                 masks = decode_masks(spec, seat, seen.action_mask[rows, seat])
                 for env, mask in zip(envs, masks, strict=True):
                     inputs[env][1][name] = mask
@@ -120,13 +120,11 @@ def _encoded(spec: TeamSpec, seat: int, chosen: list[Any]) -> np.ndarray:
         values = np.array(chosen).reshape(len(chosen), flat_size(space))
     except ValueError:  # perhaps only because they come in different shapes
         values = np.array([None])
-    if values.dtype.kind in "biuf":
+    if values.dtype.kind in "biuf" and not isinstance(space, Composite):
         values = values.astype(float)
         if not (~np.isfinite(values) if isinstance(space, Box) else outside(space, values)).any():
-            return encode_actions(spec, seat, values)
+            return encode_actions(spec, seat, [values])
     try:
-        for action in chosen:
-            encode_action(spec, seat, action)
+        return np.stack([encode_action(spec, seat, action) for action in chosen])
     except ValueError as error:
         raise TaskError(f"{spec.names[seat]}: {error}") from None
-    return encode_actions(spec, seat, np.array([np.ravel(each) for each in chosen], float))

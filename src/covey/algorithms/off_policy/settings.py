@@ -3,12 +3,11 @@
 import math
 from typing import Any, ClassVar
 
-from covey.algorithms.settings import ReplaySettings, ValueLossSettings
+from covey.algorithms.settings import ACTION_KINDS, ReplaySettings, ValueLossSettings
 from covey.config.fields import MOST_STEPS, Fraction, Layers, Positive, Steps, setting, switch
 from covey.config.settings import ActorSettings, Draft
 from covey.config.validation import Count, Number
 from covey.core.errors import SettingsError
-from covey.core.spaces import Box
 from covey.core.spec import TeamSpec
 
 UPDATE_SECONDS = 0.003
@@ -98,16 +97,17 @@ class OffPolicySettings(ReplaySettings, ValueLossSettings, ActorSettings):
     def check_task(self, team: TeamSpec) -> None:
         super().check_task(team)
         others = "use iac, central_v, ippo or mappo"
-        if team.action_kind == "multi_discrete":
+        if team.action_kind not in ("box", "discrete"):
             raise SettingsError(
-                f"{self.algo} needs Box or Discrete actions, but {self.task} has MultiDiscrete "
-                f"ones; {others}"
+                f"{self.algo} needs Box or Discrete actions, but {self.task} has "
+                f"{ACTION_KINDS[team.action_kind]} ones; {others}"
             )
-        for agent in team.agents:
-            if isinstance(agent.action_space, Box) and not agent.action_space.bounded.all():
+        for index, box, _ in team.action_boxes():
+            if not box.bounded.all():
                 raise SettingsError(
-                    f"{self.algo} squashes actions between their bounds, but {agent.name}'s in "
-                    f"{self.task} lack one; give its Box a low and a high, or {others}"
+                    f"{self.algo} squashes actions between their bounds, but "
+                    f"{team.names[index]}'s in {self.task} lack one; give its Box a low and a "
+                    f"high, or {others}"
                 )
 
 

@@ -208,7 +208,7 @@ class ActorCritic(Algorithm):
         terms = self.objective(log_probs, log_ratio, batch.advantages) | {"entropy": entropy}
         means = {name: (batch.actor_weights * term).sum() for name, term in terms.items()}
         loss = means["actor_loss"] - settings.ent_coef * means["entropy"]
-        if self.spec.continuous:
+        if self.spec.team.has_boxes:
             # Far past a bound all samples are clipped alike, so no reward could bring it back.
             overshoot = policy.overshoot(choices.mode())
             loss += OVERSHOOT_WEIGHT * (batch.actor_weights * overshoot).sum()

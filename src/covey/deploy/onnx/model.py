@@ -11,20 +11,20 @@ import jax.numpy as jnp
 import numpy as np
 import onnx
 
-from covey.core.encoding import decode_action, encode_mask
+from covey.core.encoding import decode_part, encode_mask
 from covey.core.observations import encode_observation
 from covey.core.spaces import (
-    ActionSpace,
     Box,
     Composite,
     Discrete,
+    PlainSpace,
     Space,
+    assemble,
     choices,
     leaves,
     map_boxes,
     one_hot_size,
 )
-from covey.core.spec import TeamSpec
 from covey.core.trajectories import Array
 from covey.deploy.onnx.lowering import to_onnx
 from covey.policies import single
@@ -55,11 +55,12 @@ def _input_ports(agent: Agent) -> dict[str, Port]:
     policy_spec, space = agent.policy_spec, agent.action_space
     agents, bits = policy_spec.team.n_agents, policy_spec.message_bits
     ports = _observation_ports(policy_spec.team.agents[agent.index].observation_space)
-    if policy_spec.masks and not isinstance(space, Box):
+    if policy_spec.masks and choices(space):
         ports["action_mask"] = _port("mask", (one_hot_size(space),), "bool")
 
     def remember(name: str, first: np.ndarray) -> None:
-        about = {"initial": first.flat[0].item(), "next": f"next_{name}"}
+        initial = first.flat[0].item() if first.min() == first.max() else first.tolist()
+        about = {"initial": initial, "next": f"next_{name}"}
         ports[name] = _port("memory", first.shape, first.dtype, **about)
 
     if policy_spec.architecture.memory_size:
@@ -75,20 +76,13 @@ def _input_ports(agent: Agent) -> dict[str, Port]:
     if bits and not agent.greedy:
         ports["message_noise"] = _port("noise", (bits,), "float32", distribution="uniform")
     if not agent.greedy:
-        kind = "normal" if policy_spec.continuous else "uniform"
+        kind = "normal" if policy_spec.team.has_boxes else "uniform"
         ports["noise"] = _port("noise", policy_spec.action_shape, "float32", distribution=kind)
     return ports
 
 
 def _observed(given: Mapping[str, Array]) -> Iterator[Array]:
     return (value for name, value in given.items() if name.startswith("observation"))
-
-
-def _assemble(space: Space, values: Iterator[Array]) -> Any:
-    """An observation in `space`, from an iterator over its plain parts."""
-    if isinstance(space, Composite):
-        return {key: _assemble(part, values) for key, part in space.items()}
-    return next(values)
 
 
 def _bounds_in_32_bits(space: Box) -> tuple[np.ndarray, np.ndarray]:
@@ -104,15 +98,16 @@ def _bounds_in_32_bits(space: Box) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def _action(spec: TeamSpec, index: int, action: Array) -> Array:
-    """The action for the environment, as int32 or float32."""
-    agents, space = list(spec.agents), spec.agents[index].action_space
+def _action_names(space: Space) -> Iterator[str]:
+    return (f"action_{at}" if path else "action" for at, (path, _) in enumerate(leaves(space)))
+
+
+def _action_part(space: PlainSpace, numbers: Array) -> Array:
+    """For the environment, as int32 or float32."""
     if isinstance(space, Box):
-        action = jnp.clip(action[: space.size], *_bounds_in_32_bits(space))
-        space = Box(space.shape, dtype=space.dtype)
-    space = replace(space, dtype="float32" if "float" in space.dtype else "int32")
-    agents[index] = replace(agents[index], action_space=space)
-    return decode_action(replace(spec, agents=tuple(agents)), index, action, jnp)
+        numbers = jnp.clip(numbers, *_bounds_in_32_bits(space))
+    dtype = "float32" if "float" in space.dtype else "int32"
+    return decode_part(replace(space, dtype=dtype), numbers, jnp)
 
 
 def _valid(
@@ -123,7 +118,7 @@ def _valid(
     def within(values: Array, start: Any, count: Any) -> Array:
         return ((values >= start) & (values < start + count)).all()
 
-    numbers = (*given.values(), decision.parameters, decision.memory)
+    numbers = (*given.values(), decision.parameters, decision.action, decision.memory)
     checks = [jnp.isfinite(each).all() for each in numbers if each.dtype == np.float32]
     parts = leaves(agent.policy_spec.team.agents[agent.index].observation_space)
     for (_, leaf), seen in zip(parts, _observed(given), strict=True):
@@ -145,7 +140,7 @@ def _step(agent: Agent, given: Mapping[str, Array]) -> dict[str, Array]:
     # `_take_off_origins` has seen to those.
     seen = map_boxes(lambda box: replace(box, origin=0.0), own.observation_space)
     agents = (replace(own, observation_space=seen) if a is own else a for a in spec.agents)
-    spec, observation = replace(spec, agents=tuple(agents)), _assemble(seen, _observed(given))
+    spec, observation = replace(spec, agents=tuple(agents)), assemble(seen, _observed(given))
     situation = single.Situation(
         *encode_observation(spec, index, observation, jnp),
         encode_mask(spec, index, given["action_mask"], jnp) if "action_mask" in given else None,
@@ -154,8 +149,10 @@ def _step(agent: Agent, given: Mapping[str, Array]) -> dict[str, Array]:
     )
     messages = given.get("messages")
     decision = single.act(policy, agent.greedy, situation, messages, given.get("noise"))
-    outputs = {"action": _action(spec, index, decision.environment_action)}
-    if not isinstance(space, Box):
+    row = decision.environment_action.reshape(-1)
+    parts = (_action_part(leaf, row[place]) for leaf, place in spec.action_parts[index])
+    outputs = dict(zip(_action_names(space), parts, strict=True))
+    if choices(space):
         rows = decision.parameters.reshape(-1, decision.parameters.shape[-1])
         real = [rows[at, : part.n] for at, part in enumerate(choices(space))]
         outputs["probabilities"] = jnp.concatenate(real)
@@ -191,13 +188,17 @@ def _describe_output(port: onnx.ValueInfoProto) -> Port:
     return {"shape": [axis.dim_value for axis in tensor.shape.dim], "dtype": str(dtype)}
 
 
-def _describe_actions(space: ActionSpace) -> dict[str, Any]:
+def _describe_actions(space: Space, names: Iterator[str]) -> dict[str, Any]:
+    if isinstance(space, Composite):
+        parts = [_describe_actions(part, names) for part in space.parts]
+        return {"kind": space.kind, "keys": space.keys, "parts": parts}
+    output = {} if (name := next(names)) == "action" else {"output": name}
     if isinstance(space, Box):
         # JSON has no infinity.
         low, high = ([x if np.isfinite(x) else None for x in s.tolist()] for s in space.bounds())
-        return {"kind": "box", "dtype": space.dtype, "low": low, "high": high}
+        return {"kind": "box", "dtype": space.dtype, "low": low, "high": high} | output
     sizes, starts = zip(*((part.n, part.start) for part in choices(space)), strict=True)
-    return {"kind": space.kind, "dtype": space.dtype, "sizes": list(sizes), "starts": list(starts)}
+    return {"kind": space.kind, "dtype": space.dtype, "sizes": sizes, "starts": starts} | output
 
 
 def convert(agent: Agent) -> tuple[bytes, dict[str, Any]]:
@@ -212,7 +213,7 @@ def convert(agent: Agent) -> tuple[bytes, dict[str, Any]]:
     description = {
         "inputs": inputs,
         "outputs": {port.name: _describe_output(port) for port in model.graph.output},
-        "action_space": _describe_actions(agent.action_space),
+        "action_space": _describe_actions(agent.action_space, _action_names(agent.action_space)),
     }
     about = {"format_version": str(EXPORT_FORMAT), "description": json.dumps(description)}
     onnx.helper.set_model_props(model, about)

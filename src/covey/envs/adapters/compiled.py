@@ -18,8 +18,7 @@ _KINDS: dict[str, Any] = {"booleans": jnp.bool_, "floats": jnp.floating}
 
 
 def blank_actions(spec: TeamSpec) -> jax.ShapeDtypeStruct:
-    dtype = jnp.float32 if spec.action_kind == "box" else jnp.int32
-    return jax.ShapeDtypeStruct(action_shape(spec), dtype)
+    return jax.ShapeDtypeStruct(action_shape(spec), spec.action_dtype)
 
 
 def _trace(env: Env) -> tuple[Any, Any, Outcome, Observation]:

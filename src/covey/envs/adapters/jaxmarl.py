@@ -130,8 +130,6 @@ class JaxMarlEnv(Env):
         agents = []
         for agent in env.agents:
             actions = _convert(env.action_space(agent))
-            if isinstance(actions, Composite):
-                raise TaskError(f"agent {agent!r}: actions must be Discrete, MultiDiscrete or Box")
             observed = _observation_space(env.observation_space(agent), sample[agent])
             agents.append(AgentSpec(str(agent), observed, actions, key=storable_key(agent)))
         state_size = 0

@@ -96,8 +96,9 @@ class BufferWriter:
     def _mask(self, index: int, mask: Any, ended: bool) -> None:
         space, masks = self.spec.agents[index].action_space, self.row["action_mask"]
         self.masked[index] = mask is not None
-        if type(mask) is np.ndarray and isinstance(space, Discrete) and mask.shape == (space.n,):
-            masks[index, : space.n] = mask
+        size = space.n if isinstance(space, Discrete) and masks.ndim == 2 else None
+        if type(mask) is np.ndarray and mask.shape == (size,):
+            masks[index, :size] = mask
         else:
             masks[index] = encode_mask(self.spec, index, mask)
         if ended and not masks[index].any(axis=-1).all():  # nobody acts on a last observation

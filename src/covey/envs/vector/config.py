@@ -46,7 +46,7 @@ class VectorConfig:
             ("busy_since", "f8"),
             ("episode", "i8"),
             ("step", "i8"),
-            ("actions", "f4" if spec.action_kind == "box" else "i4", action_shape(spec)),
+            ("actions", spec.action_dtype, action_shape(spec)),
             ("vector", "f4", (*agents, spec.vector_size)),
             ("rewards", "f4", agents),
             ("info", "f4", (len(self.info_keys),)),

@@ -88,11 +88,9 @@ def _agent_spec(adapter: Adapter, agent: Any) -> AgentSpec:
         observed, actions = map(from_gymnasium, adapter.spaces(agent))
     except TaskError as error:
         raise TaskError(f"agent {agent!r}: {error}") from None
-    if isinstance(actions, Composite):
-        raise TaskError(f"agent {agent!r}: actions must be Discrete, MultiDiscrete or Box")
-    for path, _ in leaves(observed):
+    for path, _ in (*leaves(observed), *leaves(actions)):
         if not all(isinstance(key, str | int) for key in path):
-            raise TaskError(f"agent {agent!r}: an observation's keys must be text or whole numbers")
+            raise TaskError(f"agent {agent!r}: a Dict's keys must be text or whole numbers")
     group = adapter.group(agent)
     return AgentSpec(str(agent), _without_mask(observed), actions, group, storable_key(agent))
 

@@ -9,9 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from covey.config.team_names import LOG_SUFFIXES, is_log
-from covey.core.batches import flat_size
 from covey.core.errors import SettingsError, missing_extra
-from covey.core.spaces import ActionSpace, Box, Space, leaves, one_hot_size
+from covey.core.spaces import PlainSpace, Space, flat_size, leaves, one_hot_size
 from covey.core.spec import TeamSpec
 from covey.core.trajectories import Observation
 
@@ -64,12 +63,21 @@ def log_path(name: str | PathLike[str]) -> Path:
     return Path(name).expanduser()
 
 
-def observation_parts(space: Space) -> dict[str, tuple[tuple[str | int, ...], ActionSpace]]:
-    """By the name of its columns, each plain space in an observation and the keys to it."""
-    parts = list(leaves(space))
-    if [path for path, _ in parts] == [("observation",)]:  # PettingZoo's, beside an action mask
-        return {"observation": parts[0]}
-    return {".".join(["observation", *map(str, path)]): (path, leaf) for path, leaf in parts}
+def _parts(name: str, space: Space) -> dict[str, PlainSpace]:
+    return {".".join([name, *map(str, path)]): leaf for path, leaf in leaves(space)}
+
+
+def observation_parts(space: Space) -> dict[str, PlainSpace]:
+    """Each plain space in an observation, by the name of its columns."""
+    parts = _parts("observation", space)
+    if list(parts) == ["observation.observation"]:  # PettingZoo's, beside an action mask
+        return {"observation": parts["observation.observation"]}
+    return parts
+
+
+def action_parts(space: Space) -> dict[str, PlainSpace]:
+    """The same for an action."""
+    return _parts("action", space)
 
 
 @dataclass(frozen=True)
@@ -88,9 +96,9 @@ class Columns:
             alike.setdefault((agent.observation_space, agent.action_space), []).append(index)
         widths: dict[str, int] = {}
         for observed, actions in alike:
-            own = {name: flat_size(leaf) for name, (_, leaf) in observation_parts(observed).items()}
-            own["action"] = flat_size(actions)
-            own["action_mask"] = 0 if isinstance(actions, Box) else one_hot_size(actions)
+            parts = observation_parts(observed) | action_parts(actions)
+            own = {name: flat_size(leaf) for name, leaf in parts.items()}
+            own["action_mask"] = one_hot_size(actions)
             widths |= {name: max(size, widths.get(name, 0)) for name, size in own.items()}
         widths["state"] = spec.state_size
         return cls(widths, {agents[0]: agents for agents in alike.values()})

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from covey.core.batches import encode_actions, encode_parts, flat_size, limits, outside
+from covey.core.batches import encode_actions, encode_parts, limits, outside
 from covey.core.encoding import action_shape
-from covey.core.spaces import ActionSpace, Box, one_hot_size
+from covey.core.spaces import Box, PlainSpace, flat_size, one_hot_size
 from covey.core.spec import TeamSpec
 from covey.core.text import spreadsheet_text
 from covey.core.trajectories import Observation
-from covey.storage.logs.log import INFO, KEYS, Columns, Log, observation_parts
+from covey.storage.logs.log import INFO, KEYS, Columns, Log, action_parts, observation_parts
 from covey.storage.logs.table import Batch, Table
 from covey.storage.logs.timeline import Timeline, shown
 
@@ -57,8 +57,11 @@ class _Reader:
         self.found = _find_columns(table, self.widths)
         self.seats = {spreadsheet_text(name): at for at, name in enumerate(spec.names)}
         self.seats |= {name: at for at, name in enumerate(spec.names)}
+        self.actions = [kind for kind in self.found if kind.partition(".")[0] == "action"]
         self.timeline = Timeline.of(
-            table, self.found["action"], lambda batch: _given(self._block(batch, "action"))
+            table,
+            [name for kind in self.actions for name in self.found[kind]],
+            lambda batch: _given(*(self._block(batch, kind) for kind in self.actions)),
         )
         pa.default_memory_pool().release_unused()
         self._allocate(self.timeline.ended)
@@ -74,9 +77,7 @@ class _Reader:
             np.full((slots, spec.state_size), np.nan, np.float32) if stated else None,
             spec.image_shape and np.zeros((*rows, *spec.image_shape), spec.image_dtype),
         )
-        actions = np.zeros(
-            (slots, *action_shape(spec)), "f4" if spec.action_kind == "box" else "i4"
-        )
+        actions = np.zeros((slots, *action_shape(spec)), spec.action_dtype)
         keys = [name.removeprefix(INFO) for name in self.table.names if name.startswith(INFO)]
         info = {key: np.zeros(slots, np.float32) for key in keys}
         self.log: Any = Log(  # its observation has each part that the table does
@@ -116,7 +117,7 @@ class _Reader:
     def _take(self, batch: Batch, slots: np.ndarray) -> None:
         log, agents = self.log, self._agents(batch, slots)
         blocks = {kind: self._block(batch, kind) for kind in self.found if kind not in KEYS}
-        acts, is_last = _given(blocks["action"]), log.ended[slots]
+        acts, is_last = _given(*(blocks[kind] for kind in self.actions)), log.ended[slots]
         log.observation.alive[slots, agents] = acts | is_last
         rewards = blocks["reward"][:, 0]
         bad = ~(np.abs(rewards) <= _LARGEST) & (acts | ~np.isnan(rewards))
@@ -172,14 +173,14 @@ class _Reader:
         batch.refuse(
             bad, lambda row, at: f"{self._cell(kind, at)} is {shown(values[row, at])}", rows
         )
-        if space is not None and (kind == "action" or not isinstance(space, Box)):
+        if space is not None and (kind in self.actions or not isinstance(space, Box)):
             self._refuse_outside(batch, kind, values, rows, space)
         elif isinstance(space, Box) and space.image_shape and space.dtype == "uint8":
             self._refuse_outside(batch, kind, values, rows, Box(space.shape, 0, 255, "uint8"))
         return values
 
     def _refuse_outside(
-        self, batch: Batch, kind: str, values: np.ndarray, rows: np.ndarray, space: ActionSpace
+        self, batch: Batch, kind: str, values: np.ndarray, rows: np.ndarray, space: PlainSpace
     ) -> None:
         def fault(row: int, at: int) -> str:
             low, high = (shown(side[at]) for side in limits(space))
@@ -195,10 +196,9 @@ class _Reader:
         parts = observation_parts(self.spec.agents[index].observation_space)
         kinds = [kind for kind in blocks if kind.startswith("observation")]
         if (needed != own).any():  # an agent that does not act may have an observation or none
-            needed = own & np.any([needed, *(_given(blocks[kind]) for kind in kinds)], axis=0)
+            needed = own & (needed | _given(*(blocks[kind] for kind in kinds)))
         rows, seen = np.flatnonzero(needed), self.log.observation
-        spaces = {kind: leaf for kind, (_, leaf) in parts.items()}
-        values = {kind: self._own(batch, blocks, kind, rows, spaces.get(kind)) for kind in kinds}
+        values = {kind: self._own(batch, blocks, kind, rows, parts.get(kind)) for kind in kinds}
         nothing = np.zeros((len(rows), 0))
         vector, image = encode_parts(self.spec, index, [values.get(k, nothing) for k in parts])
         at = place[0][rows], place[1][rows]
@@ -211,18 +211,20 @@ class _Reader:
     ) -> None:
         spec, masks, (slots, agents) = self.spec, self.log.observation.action_mask, place
         space, rows = spec.agents[index].action_space, np.flatnonzero(acts)
-        actions = encode_actions(spec, index, self._own(batch, blocks, "action", rows, space))
+        parts, nothing = action_parts(space), np.zeros((len(rows), 0))
+        values = {k: self._own(batch, blocks, k, rows, parts.get(k)) for k in self.actions}
+        actions = encode_actions(spec, index, [values.get(kind, nothing) for kind in parts])
         self.log.actions[slots[rows], agents[rows]] = actions
         if masks is None:
             return
-        assert not isinstance(space, Box)
         size, masked = one_hot_size(space), np.flatnonzero(own & _given(blocks["action_mask"]))
         given = self._own(batch, blocks, "action_mask", masked, Box((size,)))
         real = np.flatnonzero(spec.action_slots[index])[:size]
         flat = masks.reshape(*masks.shape[:2], -1)
         at = slots[masked, None], agents[masked, None], real
         flat[at] = self._flags(batch, "action_mask", given, masked)
-        legal = np.take_along_axis(masks[slots[rows], agents[rows]], actions[..., None], -1)
+        chosen = actions[:, : spec.n_choices].astype(int) if spec.has_boxes else actions
+        legal = np.take_along_axis(masks[slots[rows], agents[rows]], chosen[..., None], -1)
         batch.refuse(~legal, lambda *_: "the action is one that the row's action_mask bars", rows)
 
     def _refuse_slots(self, bad: np.ndarray, fault: str) -> None:
@@ -253,9 +255,9 @@ class _Reader:
             total[(self.reports[key] == 0) | log.ended] = np.nan
 
 
-def _given(block: np.ndarray) -> np.ndarray:
+def _given(*blocks: np.ndarray) -> np.ndarray:
     """The rows that are not wholly empty."""
-    return ~np.isnan(block).all(1)
+    return ~np.all([np.isnan(block).all(1) for block in blocks], axis=0)
 
 
 def read_table(path: str | PathLike[str], team: TeamSpec) -> Log:

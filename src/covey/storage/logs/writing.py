@@ -14,7 +14,7 @@ from covey.core.spaces import Box
 from covey.core.spec import TeamSpec
 from covey.core.text import spreadsheet_text
 from covey.storage.files import replacing, writing
-from covey.storage.logs.log import INFO, Columns, Log, observation_parts
+from covey.storage.logs.log import INFO, Columns, Log, action_parts, observation_parts
 
 MOST_COLUMNS = 1024
 """In Parquet, a part with more numbers than this becomes one column of lists."""
@@ -24,8 +24,8 @@ def _types(spec: TeamSpec) -> dict[str, np.dtype]:
     """For each kind of column, a type that holds every agent's numbers exactly."""
     types: dict[str, np.dtype] = {"action_mask": np.dtype("i1"), "state": np.dtype("f4")}
     for agent in spec.agents:
-        spaces = {k: leaf for k, (_, leaf) in observation_parts(agent.observation_space).items()}
-        for kind, space in (spaces | {"action": agent.action_space}).items():
+        spaces = observation_parts(agent.observation_space) | action_parts(agent.action_space)
+        for kind, space in spaces.items():
             own = np.result_type(space.dtype, "u1")
             if isinstance(space, Box) and "float" in space.dtype:
                 own = np.dtype("f8" if space.origin else "f4")
@@ -69,7 +69,9 @@ def _blocks(
             kinds, decode_parts(spec, index, seen.vector[at], image), strict=True
         ):
             fill(kind, observes, part)
-        fill("action", acts, decode_actions(spec, index, log.actions[slots[acts], agents[acts]]))
+        played = decode_actions(spec, index, log.actions[slots[acts], agents[acts]])
+        for kind, part in zip(action_parts(spec.agents[index].action_space), played, strict=True):
+            fill(kind, acts, part)
         if "action_mask" in blocks:
             fill("action_mask", observes, decode_masks(spec, index, seen.action_mask[at]))
     if "state" in blocks:

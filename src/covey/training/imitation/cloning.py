@@ -12,7 +12,7 @@ from covey.algorithms import optimiser
 from covey.algorithms.updates import without_last_slot
 from covey.config.settings import Settings
 from covey.core.trajectories import Array, Trajectory
-from covey.maths.distributions import IMPOSSIBLE, Categorical, Distribution, Factored, pick
+from covey.maths.distributions import IMPOSSIBLE, Categorical, Distribution, Factored, Mixed, pick
 from covey.policies.policy import Policy
 from covey.training.imitation.demonstrations import Demonstrations, first_slots
 
@@ -33,7 +33,7 @@ class Fit(NamedTuple):
 
     loss: Array
     error: Array
-    """The share of choices that differ from the teacher's, or a Box action's mean distance."""
+    """The share of choices that differ from the teacher's, or with none, the mean distance."""
 
 
 def _exploration(lessons: Demonstrations) -> np.ndarray:
@@ -47,6 +47,10 @@ def _exploration(lessons: Demonstrations) -> np.ndarray:
 
 def mistakes(choices: Distribution, actions: Array, log_std: Array | None) -> Fit:
     """The loss and the error of each step, [time, env, agent]."""
+    if isinstance(choices, Mixed):
+        chosen, numbers = choices.split(actions)
+        discrete = mistakes(choices.discrete, chosen.astype(jnp.int32), None)
+        return discrete._replace(loss=discrete.loss + mistakes(choices.box, numbers, log_std).loss)
     if isinstance(choices, Factored):
         parts = mistakes(choices.parts, actions, None)
         return Fit(parts.loss.sum(-1), parts.error.max(-1))
@@ -139,7 +143,7 @@ def clone(
     lanes, test_length = max(slots // length, FEWEST_SEQUENCES), min(longest, STRETCH)
     tests = max(HELD_OUT_BATCHES * lanes * length // test_length, 1)
     split = split._replace(test_starts=rng.permutation(split.test_starts)[:tests])
-    log_std = _exploration(lessons) if spec.continuous else None
+    log_std = _exploration(lessons)[:, spec.team.n_choices :] if spec.team.has_boxes else None
     data = jax.device_put((lessons, split, log_std))
 
     own = settings.replacing({"optimizer": "muon", "weight_decay": 0.0})

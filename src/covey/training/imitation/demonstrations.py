@@ -14,10 +14,10 @@ from covey.training.rollout import Collector
 
 def _unscaled(spec: PolicySpec, actions: np.ndarray) -> np.ndarray:
     """The inverse of `Policy.to_environment`."""
-    if not spec.continuous:
+    if not spec.team.has_boxes:
         return actions
     centre, radius, *_ = spec.action_ranges
-    return (actions - centre) / np.where(radius > 0, radius, 1) * spec.team.action_slots
+    return (actions - centre) / np.where(radius > 0, radius, 1)
 
 
 def _last_actions(

@@ -92,11 +92,12 @@ def _replayed(
 
 def _describe(trainer: Trainer, log: Log, error: float) -> str:
     if trainer.policy_spec.continuous:
-        bounded = all(agent.action_space.bounded.all() for agent in trainer.task.spec.agents)  # type: ignore[union-attr]
+        bounded = all(box.bounded.all() for _, box, _ in trainer.task.spec.action_boxes())
         distance = f"{error / 2:.1%} of their range" if bounded else f"{error:.2g}"
         fit = f"its actions are {distance} from the teacher's, on average"
     else:
-        fit = f"{1 - error:.1%} of its actions are the teacher's"
+        what = "discrete choices" if trainer.task.spec.has_boxes else "actions"
+        fit = f"{1 - error:.1%} of its {what} are the teacher's"
     return f"Imitated {(~log.ended).sum():,} steps of {log.ended.sum():,} episodes: {fit}"
 
 
