@@ -41,6 +41,8 @@ nav:
       - docs/units.md
       - docs/runs.md
       - docs/imitation.md
+      - docs/baselines.md
+      - docs/logs.md
       - docs/limits.md
       - docs/deploy.md
       - docs/studies.md

@@ -77,6 +77,7 @@ def shuffled(text):
         (lambda text: text.replace(",", ";").replace(".", ",").replace("\n", "\r\n"), "utf-8-sig"),
         (lambda text: text.replace(",", "\t").replace("true", "TRUE"), "utf-16"),
         (lambda text: "Site 4\n\n" + text.replace("\n7,2", "\n\n,,,,,,,,,\n7,2") + "\n", "utf-8"),
+        (lambda text: text.replace("\n7,2", "\n  \n7,2").replace("left", '"two\nlines"'), "utf-8"),
         (lambda text: text.replace(",", ", ").replace("episode", "Episode"), "utf-8"),
     ],
 )
@@ -100,6 +101,7 @@ def test_a_log_as_people_save_it(change, encoding, tmp_path):
         ("2,3,1,-1", "2,3,1,-1,0", "Row #4"),
         ("b,1,,0", "b,1,9,0", "line 3: observation_1 must be empty"),
         ("b,1,,0", "b,2,,0", "line 3: observation_0 is 2"),
+        ("10,0,b", " \n  \n10,0,c", "line 10: the agent c"),
         ("10,0,b", "10,0,c", "line 8: the agent c is not one of a, b"),
         ("7,2,b", "7,1,b", "line 5: b already has a row"),
         ("10,0,b", "10,2,b", "line 8: episode 10 has no row for step 1"),
@@ -113,6 +115,18 @@ def test_a_log_as_people_save_it(change, encoding, tmp_path):
 def test_a_fault_is_refused_with_its_row(old, new, message, tmp_path):
     with pytest.raises(covey.RunError, match=message):
         read_text(BY_HAND.replace(old, new), tmp_path)
+
+
+def test_points_beside_decimal_commas_are_not_guessed_at(tmp_path):
+    european = BY_HAND.replace(",", ";").replace(".", ",")
+    with pytest.raises(covey.RunError, match=r"line 7: observation_1 is '1\.250', but the file"):
+        read_text(european.replace("6;7", "6;1.250"), tmp_path)
+
+
+def test_an_accent_in_a_name_may_be_a_character_of_its_own(tmp_path):
+    team = covey.TeamSpec((replace(PAIR.agents[0], name="\u00e4"), PAIR.agents[1]))
+    saved = read_text(BY_HAND.replace(",a,", ",a\u0308,"), tmp_path, team)
+    assert_same(saved, read_text(BY_HAND, tmp_path))
 
 
 def test_parquet_may_hold_lists_and_structs(tmp_path):

@@ -3,6 +3,7 @@
 import re
 from os import PathLike
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -55,7 +56,11 @@ class _Reader:
         singles = dict.fromkeys((*KEYS, "reward", "terminated", "truncated"), 1)
         self.widths = singles | self.columns.widths
         self.found = _find_columns(table, self.widths)
-        self.seats = {spreadsheet_text(name): at for at, name in enumerate(spec.names)}
+        self.seats = {
+            normalize(form, spreadsheet_text(name)): at
+            for at, name in enumerate(spec.names)
+            for form in ("NFC", "NFD")  # macOS stores an accent as a character of its own
+        }
         self.seats |= {name: at for at, name in enumerate(spec.names)}
         self.actions = [kind for kind in self.found if kind.partition(".")[0] == "action"]
         self.timeline = Timeline.of(

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -87,11 +88,25 @@ class Batch:
         block[np.arange(width) < sizes[:, None]] = self._as_floats(names[0], values, rows)
         return block
 
+    def _with_decimal_points(self, name: str, values: Any, rows: np.ndarray) -> Any:
+        """In a file that has both marks, 1.250 may well mean 1250."""
+        found = self.table.decimal_marks
+        for mark in ",.":
+            if (at := pc.index(pc.match_substring(values, mark), True).as_py()) >= 0:
+                found.add(mark)
+                if len(found) > 1:
+                    raise self.error(
+                        rows[at],
+                        f"{name} is {values[at].as_py()!r:.60}, but the file's numbers have both "
+                        "commas and points; save them without thousands separators",
+                    )
+        return pc.replace_substring(values, ",", ".")
+
     def _as_floats(self, name: str, values: Any, rows: np.ndarray) -> np.ndarray:
         if pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()
         if _is_text(values) and self.table.decimal_comma:
-            values = pc.replace_substring(values, ",", ".")
+            values = self._with_decimal_points(name, values, rows)
         try:
             return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         except pa.ArrowException:
@@ -113,6 +128,7 @@ class Table:
     def __init__(self, path: Path, rows_per_batch: int) -> None:
         self.path, self.rows_per_batch = path, rows_per_batch
         self.is_csv, self.decimal_comma, self._lines_above = path.suffix.lower() == ".csv", False, 0
+        self.decimal_marks: set[str] = set()
         if not path.is_file():
             raise RunError(f"there is no log at {path}")
         with self._reading():
@@ -162,7 +178,15 @@ class Table:
                         return names
         raise self.error(f"no header names the columns {', '.join(KEYS)}")
 
-    def _csv_batches(self, names: list[str]) -> Iterator[dict[str, Any]]:
+    def _csv_batches(self, names: list[str], skipped: list[int]) -> Iterator[dict[str, Any]]:
+        """Lines of nothing but spaces are left out, and their numbers added to `skipped`."""
+
+        def on_short_line(line: Any) -> str:
+            if line.text.strip():
+                return "error"
+            skipped.append(line.number)
+            return "skip"
+
         places = [str(self.names.index(name)) for name in names]
         yield from (
             dict(zip(names, batch.columns, strict=True))
@@ -175,7 +199,12 @@ class Table:
                     column_names=list(map(str, range(len(self.names)))),
                     encoding=self._encoding,
                 ),
-                pyarrow.csv.ParseOptions(delimiter=self._delimiter, ignore_empty_lines=False),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self._delimiter,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=on_short_line,
+                ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(places, pa.string()),
                     include_columns=places,
@@ -194,12 +223,14 @@ class Table:
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
         """The keys and the `wanted` columns, without empty rows."""
-        read = self._csv_batches if self.is_csv else self._parquet_batches
+        skipped: list[int] = []
+        read = partial(self._csv_batches, skipped=skipped) if self.is_csv else self._parquet_batches
         first = self._lines_above + 1
         with self._reading():
             for columns in read([*KEYS, *wanted]):
                 numbers = first + np.arange(len(columns["step"]))
                 first += len(numbers)
+                numbers += np.searchsorted(skipped - np.arange(len(skipped)), numbers, "right")
                 if columns["step"].null_count:
                     filled = [each.is_valid().to_numpy(False) for each in columns.values()]
                     kept = np.any(filled, axis=0)
