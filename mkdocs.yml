@@ -40,6 +40,7 @@ nav:
       - docs/own-environment.md
       - docs/units.md
       - docs/runs.md
+      - docs/metrics.md
       - docs/imitation.md
       - docs/baselines.md
       - docs/logs.md

@@ -22,7 +22,8 @@ METRIC_NAME = r"\w[\w ./-]*"
 RESERVED_NAMES = (
     *("format_version", "step", "seconds", "steps_per_second", "episodes", "updates"),
     *("return", "episode_length", "win_rate", "eval_return", "eval_win_rate", "return_so_far"),
-    *("eval_greedy", "random_return", "over_random", "over_random_margin"),
+    *("eval_greedy", "eval_return_margin", "eval_stuck_actions"),
+    *("random_return", "over_random", "over_random_margin"),
     *("baseline_return", "over_baseline", "over_baseline_margin"),
     *("learning_rate", "epsilon", "intrinsic_reward", "intrinsic_loss"),
 )

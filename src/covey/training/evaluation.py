@@ -20,6 +20,8 @@ from covey.training.seating import Seating, seat_team
 
 Between = Callable[[int], None]
 """Is told often how many episodes are done, and may raise to give up."""
+Watch = Callable[[np.ndarray], None]
+"""Is shown the actions as they are played, as [step, agent, ...]."""
 ALL = slice(None)
 
 
@@ -76,8 +78,10 @@ class Scorer:
         between: Between,
         part: slice,
         steps: int | None,
+        watch: Watch | None = None,
     ) -> Evaluation:
-        play, seeds = partial(self._rollouts, seating, between), episode_seeds(seed, self.episodes)
+        play = partial(self._rollouts, seating, between, watch)
+        seeds = episode_seeds(seed, self.episodes)
         return score(play, seeds[part], self.task.spec, steps or self.steps, self.team_reward)
 
     def _player(self, task: Task) -> Player:
@@ -89,7 +93,7 @@ class Scorer:
         return self._players[-1]
 
     def _rollouts(
-        self, seating: Seating, between: Between, seeds: np.ndarray, limit: int
+        self, seating: Seating, between: Between, watch: Watch | None, seeds: np.ndarray, limit: int
     ) -> Episodes:
         episodes, done = Episodes.blank(len(seeds)), 0
         shares = 1 if self.team_reward == "sum" else self.task.spec.n_agents
@@ -100,6 +104,8 @@ class Scorer:
             for key, values in outcome.info.items():
                 reported = np.isfinite(values) & (steps.step > 0)
                 episodes.report(key, episode[reported], values[reported])
+            if watch:
+                watch(steps.actions[steps.step > 0])
             if last.any():
                 episodes.lengths[episode[last]] = steps.step[last]
                 episodes.cut[episode[last]] = ~(outcome.terminated | outcome.truncated)[last]
@@ -137,11 +143,12 @@ class Evaluator(Scorer):
         at_random: bool = False,
         part: slice = ALL,
         steps: int | None = None,
+        watch: Watch | None = None,
     ) -> Evaluation:
         """With `at_random`, the score of a random team, which needs nothing more compiled."""
         greedy = self.greedy if greedy is None else greedy
         seating = Seating(self._as_trained, WholeTeam.of(policy, greedy, at_random))
-        evaluation = self._score(seating, seed, between, part, steps)
+        evaluation = self._score(seating, seed, between, part, steps, watch)
         never_ends = evaluation.cut_episodes == len(evaluation.returns) and steps is None
         usual = evaluation.step_limit == usual_steps(self.task.spec)
         if never_ends and usual and not isinstance(self.task, Env):

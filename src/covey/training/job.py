@@ -43,6 +43,8 @@ class Result:
     """The curves, by name, with NaN where a row has no value."""
     comparisons: dict[str, Evaluation] = field(default_factory=dict, repr=False)
     """`evaluation`, paired with the score of `random` and of any `baseline`."""
+    warnings: dict[str, str] = field(default_factory=dict, repr=False)
+    """What seems to be wrong at the run's end, by the name of each trouble."""
 
     @property
     def mean_return(self) -> float:
@@ -51,6 +53,7 @@ class Result:
     def __str__(self) -> str:
         lines = [f"Trained for {self.steps:,} steps in {self.seconds:.1f} s: {self.evaluation}"]
         lines += [paired.comparison() for paired in self.comparisons.values()]
+        lines += [f"Warning: {text}" for text in self.warnings.values()]
         return "\n".join([*lines, f"Results are in {self.run_dir}"])
 
 
@@ -121,6 +124,7 @@ class Job:
                 loop.team(),
                 read_metrics(path),
                 loop.standing(),
+                loop.verdicts.warnings,
             )
         if self.settings.verbose:
             print(result)

@@ -18,7 +18,6 @@ from covey.policies.spec import PolicySpec
 from covey.policies.team import TrainedTeam
 from covey.storage import folder as files
 from covey.storage.checkpoints import Checkpoint, save_checkpoint
-from covey.storage.curve import draw_curve
 from covey.storage.folder import RunFolder
 from covey.storage.metrics import MetricsLog, Row
 from covey.storage.policy_file import Origin, read_policy, save_policy
@@ -30,16 +29,10 @@ from covey.training.interrupts import deferred_signals
 from covey.training.long_tasks import evaluation_pays, unfinished_episodes
 from covey.training.progress import Display
 from covey.training.resuming import record_so_far, restore, spec_so_far
-from covey.training.scoreboard import (
-    Scoreboard,
-    Standing,
-    columns,
-    describe_start,
-    reference_lines,
-    references,
-)
+from covey.training.scoreboard import Scoreboard, Standing, describe_start
 from covey.training.scores import Evaluation
 from covey.training.trainer import EVALUATION, TEST, Trainer
+from covey.training.verdicts import Verdicts
 
 CHUNK_SECONDS = 0.25  # how long a signal or the progress bar may have to wait
 LARGEST_CHECKPOINT_SHARE = 0.02
@@ -76,6 +69,7 @@ class TrainingLoop:
         self._build(start_from, spec_so_far(folder))
         trainer = self.trainer
         self.team_reward = trainer.collector.team_reward
+        self.verdicts = Verdicts(settings, task.spec, self.display)
         self._best: limits.Rank | None = None
         self._signals: list[int] = []
         self._mid_rollout, self._status = False, "running"
@@ -213,12 +207,10 @@ class TrainingLoop:
         return status
 
     def _conclude(self, status: str) -> None:
-        scored, standing, rows = self.evaluation(), self.standing(), self.log.rows
-        title = f"{self.settings.algo} on {self.settings.task}"
-        drawn = title, self.team_reward, scored.step_limit, reference_lines(standing, rows[-1])
-        draw_curve(self.folder.path / files.CURVE, rows, *drawn)
-        facts = limits.conclude(self._score_to_beat, scored, self.folder.path, self.display)
-        self._record(status, evaluation=scored.summary(), references=references(standing), **facts)
+        scored, path = self.evaluation(), self.folder.path
+        facts = self.verdicts.conclude(path, self.log.rows, self.standing())
+        facts |= limits.conclude(self._score_to_beat, scored, path, self.display)
+        self._record(status, evaluation=scored.summary(), **facts)
 
     def _train_and_score(self, until: int) -> str:
         status = "interrupted"
@@ -305,11 +297,12 @@ class TrainingLoop:
         finally:
             self.log.add(row)
         self.display.show(steps, row)
+        self.verdicts.warn(self.log.rows)
         return progress.stopped
 
     def _add_evaluation(self, row: Row) -> None:
         evaluation = self._scores.evaluation(EVALUATION)
-        row |= columns(self.standing(EVALUATION))
+        row |= self._scores.row(self.log.rows)
         if self._scores.is_trained and limits.rank(evaluation) >= self._score_to_beat():
             self._best = limits.rank(evaluation)
             self.save_policy(self.folder.path / files.BEST_POLICY)

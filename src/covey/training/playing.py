@@ -35,9 +35,10 @@ class Steps(NamedTuple):
     last: np.ndarray
     """The episode has ended, or has reached the limit."""
     outcome: Outcome
+    actions: np.ndarray
+    """Those that led here."""
     observation: Any = None
-    actions: Any = None
-    """Those that led here. They and the observation are kept only on request."""
+    """Kept only on request."""
 
 
 def _even_share(total: int, most: int) -> int:
@@ -58,7 +59,7 @@ def _compiled_rollout(env: Env, horizon: int, keep_all: bool) -> Callable:
             states, seen, outcome = advance(env, states, ended, actions, as_keys(keys[0]))
             history = select(ended, actor.blank_history(1), history)
             carry = states, seen, history, outcome.terminated | outcome.truncated
-            return carry, (outcome, seen, actions) if keep_all else (outcome,)
+            return carry, (outcome, actions, seen if keep_all else None)
 
         keys = tuple(slot_keys(seeds[:, column], slots_played, horizon) for column in (0, 1))
         return jax.lax.scan(slot, (*carry[:3], carry[3] | (slots_played == 0)), keys)
@@ -161,7 +162,7 @@ def play_pool(
     rng = np.random.default_rng(0)
     for step in range(limit + 1):
         last = outcome.terminated | outcome.truncated | (step == limit)
-        kept = (seen, actions) if keep_all else ()
+        kept = actions, seen if keep_all else None
         yield _only(playing, Steps(episode, np.full(size, step), last, outcome, *kept))
         if not (playing := playing & ~last).any():
             return

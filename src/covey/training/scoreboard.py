@@ -12,9 +12,10 @@ from covey.envs.registry import Task
 from covey.policies.policy import Policy
 from covey.storage.metrics import Row
 from covey.training import limits
-from covey.training.evaluation import Evaluator
+from covey.training.evaluation import Evaluator, Watch
 from covey.training.long_tasks import affordable_episodes
 from covey.training.progress import Display
+from covey.training.saturation import Saturation
 from covey.training.scores import Evaluation
 from covey.training.teams import find_team
 from covey.training.trainer import EVALUATION, TEST, Trainer
@@ -48,6 +49,7 @@ class Scoreboard:
             self._baseline = find_team(settings.baseline, task.spec)
             self._baseline.for_task(task.spec)  # refuses other spaces
         self._own: dict[int, tuple[int, Evaluation]] = {}
+        self._saturation = Saturation(spec)
         self._others: dict[tuple[str, int], Evaluation] = {}
 
     def go_on_from(self, rows: Sequence[Row]) -> None:
@@ -62,14 +64,20 @@ class Scoreboard:
     def is_trained(self) -> bool:
         return bool(self._trainer.steps or self._settings.init_from)
 
-    def better_way(self, policy: Policy) -> Evaluation:
+    def better_way(self, policy: Policy, watch_greedy: Watch | None = None) -> Evaluation:
         """The policy's score greedy or sampling, whichever is better. A tie goes to the usual."""
         evaluator, bounds = self._evaluator, self._settings.limits
-        play = partial(evaluator, policy, [self._settings.seed, EVALUATION], self._between)
+
+        def play(greedy: bool, part: slice, steps: int | None = None) -> Evaluation:
+            seed, watch = [self._settings.seed, EVALUATION], watch_greedy if greedy else None
+            return evaluator(
+                policy, seed, self._between, greedy=greedy, part=part, steps=steps, watch=watch
+            )
+
         share = 1 if isinstance(evaluator.task, Env) else TRIAL_SHARE
         trial = evaluator.whole_batches(share * evaluator.episodes)
-        usual = play(part=slice(trial))
-        other = play(greedy=not usual.greedy, part=slice(trial), steps=evaluator.steps_like(usual))
+        usual = play(evaluator.greedy, slice(trial))
+        other = play(not evaluator.greedy, slice(trial), evaluator.steps_like(usual))
 
         def merit(scored: Evaluation) -> tuple:
             measured = bounds.keys() <= scored.info.keys() and scored.cut_episodes < trial
@@ -77,7 +85,7 @@ class Scoreboard:
 
         better = max(usual, other, key=merit)
         if trial < evaluator.episodes:
-            rest = play(greedy=better.greedy, part=slice(trial, None), steps=better.step_limit)
+            rest = play(bool(better.greedy), slice(trial, None), better.step_limit)
             better = better.followed_by(rest)
         return limits.held_to(bounds, better)
 
@@ -96,7 +104,8 @@ class Scoreboard:
         if stream == TEST:
             return limits.held_to(self._settings.limits, play(greedy=self.greedy))
         if self.is_trained:
-            return self.better_way(policy)
+            self._saturation = Saturation(policy.spec)
+            return self.better_way(policy, self._saturation.add)
         scored = play(part=slice(self._few((), FIRST_SHARE)))
         return replace(scored, limits=self._settings.limits)
 
@@ -131,14 +140,20 @@ class Scoreboard:
         self._others[role, stream] = known = known.followed_by(more) if known else more
         return known
 
+    def row(self, rows: Sequence[Row]) -> Row:
+        """What is logged of the present policy's evaluation."""
+        row, stuck = columns(self.standing(EVALUATION, rows)), self._saturation.stuck
+        return row if stuck is None else row | {"eval_stuck_actions": stuck}
+
     def close(self) -> None:
         self._evaluator.close()
 
 
 def columns(standing: Standing) -> Row:
-    """What is logged of an evaluation."""
     own = standing[RANDOM]
     row = {"eval_return": own.mean_return, "eval_greedy": int(bool(own.greedy))}
+    if own.interval:
+        row["eval_return_margin"] = own.interval[1] - own.mean_return
     if own.win_rate is not None:
         row["eval_win_rate"] = own.win_rate
     row |= {f"eval_info/{key}": each.mean for key, each in own.limit_scores.items()}
@@ -149,26 +164,6 @@ def columns(standing: Standing) -> Row:
         if paired.difference_interval:
             row[f"over_{role}_margin"] = paired.difference_interval[1] - paired.difference
     return row
-
-
-def references(standing: Standing) -> dict[str, dict]:
-    """What run.json holds of the other teams."""
-    summaries = {role: paired.summary() for role, paired in standing.items()}
-    compared = "difference", "difference_interval", "verdict"
-    return {role: s["against"] | {key: s[key] for key in compared} for role, s in summaries.items()}
-
-
-def reference_lines(standing: Standing, last: Row) -> dict[str, float]:
-    """For the curve: each team's line lies the paired difference below the `last` evaluation."""
-    return {
-        "random" if role == RANDOM else f"baseline {printable(paired.against_name)}": (
-            last["eval_return"] - last[f"over_{role}"]
-            if f"over_{role}" in last
-            else paired.against.mean_return
-        )
-        for role, paired in standing.items()
-        if paired.against
-    }
 
 
 def describe_start(standing: Standing) -> str:
