@@ -100,6 +100,13 @@ def test_a_teachers_settings_have_no_effect_without_one():
     assert notice == "critic_warmup_steps has no effect without a teacher and a critic"
 
 
+def test_a_start_with_some_skill_explores_little_unless_asked_to():
+    job = {"algo": "vdn", "task": "mpe/simple_spread_v3", "init_from": "runs/a"}
+    settings = resolve(job, {"end_greedy": 0.02}).settings
+    assert (settings.start_greedy, settings.start_gamma) == (0.05, None)
+    assert resolve(job, {"start_greedy": 0.7}).settings.start_greedy == 0.7
+
+
 def test_a_run_starts_as_its_rule_waits_for_its_critic_and_then_beats_it(tmp_path, capsys):
     def burn_low(observation):
         return 1
@@ -196,10 +203,13 @@ def closeness(cues, actions):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("algo", ["mappo"])
-def test_box_actions_stay_near_a_teacher_that_is_already_the_best(algo, tmp_path):
-    task, short = Errand((Box((1,), 0, 3000),) * 2, closeness), {"imitation_updates": 1000}
-    result = covey.train(algo, task, init_from=dial, out=tmp_path, **COMMON, **short)
+@pytest.mark.parametrize(
+    ("algo", "own"), [("happo", {}), ("masac", {"training_frequency": 8, "batch_size": 6})]
+)
+def test_box_actions_stay_near_a_teacher_that_is_already_the_best(algo, own, tmp_path):
+    task, settings = Errand((Box((1,), 0, 3000),) * 2, closeness), COMMON | own
+    settings |= {"imitation_updates": 600, "actor_hidden_size": [16], "critic_hidden_size": [16]}
+    result = covey.train(algo, task, init_from=dial, out=tmp_path, **settings)
     assert np.nanmin(result.metrics["eval_return"]) > -0.15  # random play loses about 1
 
 

@@ -16,6 +16,11 @@ from covey.core.spec import TeamSpec
 from covey.envs.catalogue import check_task, unquoted
 
 NO_EFFECT = "has no effect without"
+SKILLED_START = {
+    **dict.fromkeys(("start_gamma", "start_lambda", "start_ent_coef")),
+    **{"start_greedy": 0.05, "start_noise": 0.1, "alpha": 0.01},
+}
+"""Defaults under `init_from`. A short horizon or wide exploration would undo what it brings."""
 
 
 class Resolved(NamedTuple):
@@ -28,6 +33,10 @@ def settings_class(entry: Entry, values: Mapping[str, Any]) -> type[Settings]:
     parts = own_parts({role: name_of(values.get(role)) for role in PARTS})
     groups = [part.Settings for part in parts.values() if part.Settings.model_fields]
     return compose(*groups, *(entry.settings.groups or [entry.settings]))
+
+
+def _skilled_start(kind: type[Settings]) -> dict[str, Any]:
+    return {name: value for name, value in SKILLED_START.items() if name in kind.model_fields}
 
 
 def resolve(
@@ -60,7 +69,9 @@ def resolve(
         raise SettingsError(f"{name} is not a setting of {entry.name}; it is for {others}")
     values = validate(kind, given, "setting").given()
     if tuned:
-        draft = Draft(kind, preset(preset_of or task, (*kind.kinds, entry.like)) | values)
+        draft = Draft(kind, _skilled_start(kind) if values.get("init_from") else {})
+        draft.default(**preset(preset_of or task, (*kind.kinds, entry.like)))
+        draft.values |= values
         kind.choose_defaults(draft, team)
         values = draft.values
     settings = validate(kind, values, "setting").replacing({}, set(given))

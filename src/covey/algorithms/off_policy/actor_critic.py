@@ -57,6 +57,13 @@ def _sums(values: Array, counted: Array) -> Array:
     return jnp.where(counted, values, 0.0).sum((0, 1), dtype="f4")
 
 
+def _with_critics_memory(train: TrainState, rollout: Trajectory) -> tuple[Trajectory, Array]:
+    """The rollout as the buffer keeps it, and the critics' memory for the next."""
+    memory = train.per_env[1]
+    left = train.state.critics.situation(train, rollout.timesteps, memory)[1]
+    return rollout._replace(memory=jnp.concatenate([rollout.memory, memory], -1)), left[-2]
+
+
 class OffPolicyActorCritic(Algorithm):
     """`exploration` is `deterministic` or `soft`, and `reads_state` makes the critics central."""
 
@@ -66,6 +73,10 @@ class OffPolicyActorCritic(Algorithm):
     @cached_property
     def replay(self) -> Replay:
         return Replay(self.settings, self.shards)
+
+    @property
+    def replays(self) -> bool:
+        return True
 
     @property
     def soft(self) -> bool:
@@ -286,10 +297,11 @@ class OffPolicyActorCritic(Algorithm):
     def learn(
         self, train: TrainState, rollout: Trajectory, clock: Clock
     ) -> tuple[TrainState, Metrics]:
-        buffer, memory = train.per_env
-        left = train.state.critics.situation(train, rollout.timesteps, memory)[1]
-        rollout = rollout._replace(memory=jnp.concatenate([rollout.memory, memory], -1))
-        train, metrics = self.replay.learn(
-            partial(self.update, clock=clock), train._replace(per_env=buffer), rollout, clock
-        )
-        return train._replace(per_env=(train.per_env, left[-2])), metrics
+        rollout, memory = _with_critics_memory(train, rollout)
+        train = train._replace(per_env=train.per_env[0])
+        train, metrics = self.replay.learn(partial(self.update, clock=clock), train, rollout, clock)
+        return train._replace(per_env=(train.per_env, memory)), metrics
+
+    def remember(self, train: TrainState, rollout: Trajectory) -> Any:
+        rollout, memory = _with_critics_memory(train, rollout)
+        return self.replay.remember(train.per_env[0], rollout), memory

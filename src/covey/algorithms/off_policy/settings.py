@@ -29,6 +29,7 @@ def _updates_a_step(steps: int, step_cost: float) -> float:
 
 class OffPolicySettings(ReplaySettings, ValueLossSettings, ActorSettings):
     kinds: ClassVar[tuple[str, ...]] = ("off_policy",)
+    actor_waits: ClassVar[bool] = True
 
     critic_hidden_size: Layers = setting((64,), "The critic's last dense layers.")
     learning_rate_critic: Positive | None = setting(

@@ -57,7 +57,9 @@ class HAPPO(MAPPO):
 
         def turn(carry: tuple, agent: Array) -> tuple[tuple, Metrics]:
             weights, of_actors, extras, log_factor = carry
-            policy = replace(train.policy, weights=weights, spec=alone.spec).alone(agent, agent)
+            policy = replace(train.policy, weights=weights, spec=alone.spec)
+            teacher = train.teacher and replace(policy, weights=train.teacher).alone(agent, agent)
+            policy = policy.alone(agent, agent)
             optimisers = _of_agent(of_actors, agent, axis=0), None
             no_critic = train.state._replace(critic=(), target=None, optimisers=optimisers)
             own = _own_rollout(rollout, agent)
@@ -67,6 +69,7 @@ class HAPPO(MAPPO):
             )
             batch = batch._replace(advantages=batch.advantages * jnp.exp(log_factor))
             before = train._replace(policy=policy, state=no_critic, extras=extras)
+            before = before._replace(teacher=teacher and teacher.weights)
             after, metrics = MAPPO.optimise(alone, before, own, batch, (), clock)
             moved = self.judge(after.policy, batch, own.memory)[0] - batch.log_probs
             return (
