@@ -43,6 +43,7 @@ nav:
       - docs/metrics.md
       - docs/imitation.md
       - docs/baselines.md
+      - docs/crossplay.md
       - docs/logs.md
       - docs/limits.md
       - docs/deploy.md

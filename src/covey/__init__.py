@@ -17,6 +17,7 @@ _MODULES = {
     "deploy.exporting": ("export",),
     "deploy.watching": ("watch",),
     "deploy.recording": ("record",),
+    "studies.crossplay": ("crossplay", "CrossPlay"),
     "studies.study": ("study", "StudyResult"),
     "studies.report.report": ("report", "Report"),
     "policies.team": ("Team",),

@@ -1,7 +1,9 @@
 """The commands that play or export a team."""
 
 import json
+import os
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -54,12 +56,54 @@ def evaluate(
         sample: Sample the actions, whichever way scored better in training.
         as_json: Print one JSON object.
     """
-    from contextlib import redirect_stdout
-
     choices = _choices(options, greedy, sample, seed=seed, steps=steps, trust=trust, best=best)
     with redirect_stdout(sys.stderr):  # environments may print
         evaluation = covey.evaluate(team, task, episodes, against=against, verbose=True, **choices)
     print(json.dumps(evaluation.summary()) if as_json else evaluation)
+
+
+@app.command(sort_key=3.1)
+def crossplay(
+    *teams: str,
+    out: Path = Path("crossplay"),
+    seats: str | None = None,
+    episodes: int = 100,
+    task: str | None = None,
+    seed: int = 0,
+    steps: int | None = None,
+    trust: bool = False,
+    best: bool = False,
+    greedy: bool = False,
+    sample: bool = False,
+    as_json: Annotated[bool, Parameter(name="--json")] = False,
+) -> None:
+    """Mix the agents of several teams, and score every pair.
+
+    Args:
+        teams: Two or more of: a run folder, a policy file, random, or module:function. The task's
+            options may follow, as env_args.key=value.
+        out: The folder in which to write or replace crossplay.csv and crossplay.png.
+        seats: The agents that the first of a pair plays, divided by commas. By default, the first
+            half.
+        episodes: How many episodes each pair plays.
+        task: The task to play. By default, the one that the first run was trained on.
+        seed: Chooses the episodes.
+        steps: The most steps to play in an episode. By default, 1,000 if the task never ends.
+        trust: Allow the code that someone else's run names.
+        best: Take each run's best policy, not its last.
+        greedy: Play the likeliest actions, whichever way scored better in training.
+        sample: Sample the actions, whichever way scored better in training.
+        as_json: Print one JSON object.
+    """
+    # A run's folder may have an equals sign in its name.
+    options = tuple(word for word in teams if "=" in word and not os.path.exists(word))
+    choices = _choices(options, greedy, sample, seed=seed, steps=steps, trust=trust, best=best)
+    choices["seats"] = None if seats is None else [name.strip() for name in seats.split(",")]
+    choices["verbose"] = True
+    named = [word for word in teams if word not in options]
+    with redirect_stdout(sys.stderr):
+        mixed = covey.crossplay(*named, task=task, episodes=episodes, out=out, **choices)
+    print(json.dumps(mixed.summary()) if as_json else f"{mixed}\nResults are in {out}")
 
 
 @app.command(sort_key=4)
