@@ -62,7 +62,7 @@ def test_the_command_scores_on_the_original_package(tmp_path, capsys):
     words = ["evaluate", str(path), "--json", "--task", "pettingzoo/mpe2.simple_spread_v4"]
     with pytest.raises(SystemExit, match="2"):
         main(words)
-    assert "the team has agent_0, agent_1, but" in capsys.readouterr().err
+    assert "agent_0 was trained with 12 numbers" in capsys.readouterr().err
     main([*words, "--episodes", "37", "env_args.N=2", "env_args.max_cycles=7"])
     printed = json.loads(capsys.readouterr().out)
     assert (len(printed["returns"]), printed["mean_length"]) == (37, 7)

@@ -180,8 +180,9 @@ def record(
 def export(
     run: Path,
     /,
-    *,
+    *options: str,
     out: Path,
+    task: str | None = None,
     best: bool = False,
     greedy: bool = False,
     sample: bool = False,
@@ -191,11 +192,15 @@ def export(
 
     Args:
         run: A run folder or a policy file.
+        options: The task's options, as env_args.key=value, for a team of another size.
         out: The folder to write. Files that are there are never replaced.
+        task: The task whose agents to export. By default, those that were trained.
         best: Take the run's best policy, not its last.
         greedy: Play the likeliest actions, whichever way scored better in training.
         sample: Sample the actions, whichever way scored better in training.
         trust: Allow the classes of someone else's network.
     """
-    folder = covey.export(run, out, best=best, greedy=_greedy(greedy, sample), trust=trust)
+    choices = _choices(options, greedy, sample, best=best, trust=trust, task=task)
+    with redirect_stdout(sys.stderr):
+        folder = covey.export(run, out, **choices)
     print(f"Wrote a model for each agent, and policy.json, to {folder}")

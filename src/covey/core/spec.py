@@ -118,6 +118,12 @@ class TeamSpec:
         height, width, _ = np.concatenate(shapes).max(axis=0).tolist()
         return height, width, max(int(own[:, 2].sum()) for own in shapes)
 
+    @property
+    def row_shapes(self) -> tuple:
+        """What decides the size of an agent's padded observation and action."""
+        actions = self.action_slots.shape[1:], self.box_slots.shape[1:]
+        return self.vector_size, self.image_shape, self.image_dtype, *actions
+
     def image_channels(self) -> Iterator[tuple[int, Box, slice]]:
         """Each image, with its agent's index and its place among that agent's channels."""
         for index, agent in enumerate(self.agents):

@@ -40,14 +40,34 @@ def load_policy(
     best: bool = False,
     greedy: bool | None = None,
     trust: bool = False,
+    task: Any = None,
+    env_args: Mapping[str, Any] | None = None,
 ) -> TrainedTeam:
     """The team of a run folder or policy file. It needs no environment.
 
     It acts the way that scored better in training, unless `greedy` says otherwise.
-    `trust` allows the classes of someone else's network to be imported.
+    `trust` allows the classes of someone else's network to be imported. With `task` or `env_args`,
+    that task is built, and the team gets as many agents as it has.
     """
     start_jax()
-    return TrainedTeam(*read_policy(source, best, trust), greedy)
+    team = TrainedTeam(*read_policy(source, best, trust), greedy)
+    return fitted(source, team, task, env_args, trust)
+
+
+def fitted(
+    source: TeamSource,
+    team: TrainedTeam,
+    task: Any,
+    env_args: Mapping[str, Any] | None,
+    trust: bool,
+) -> TrainedTeam:
+    """The team for another task or other options. With neither, no task is built."""
+    if task is None and not env_args:
+        return team
+    spec = task_for([source], [team], task, env_args, trust)[0].spec
+    team = team.sized_for(spec)
+    team.for_task(spec)  # refuses other spaces
+    return team
 
 
 def loaded(source: Any, best: bool, greedy: bool | None, trust: bool) -> Any:

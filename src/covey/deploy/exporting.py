@@ -3,14 +3,14 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from covey.core.errors import RunError, SettingsError, missing_extra
-from covey.deploy.evaluating import loaded
+from covey.deploy.evaluating import fitted, loaded
 from covey.policies.spec import PolicySpec
 from covey.policies.team import TrainedTeam
 from covey.storage.files import replacing, write_text, writing
@@ -66,18 +66,22 @@ def export(
     best: bool = False,
     greedy: bool | None = None,
     trust: bool = False,
+    task: Any = None,
+    env_args: Mapping[str, Any] | None = None,
 ) -> Path:
     """Write one ONNX model for each agent, and `policy.json`, into the folder `out`.
 
     The models act the way that scored better in training, unless `greedy` says otherwise.
+    With `task` or `env_args`, there is one for each agent of that task.
     """
     if find_spec("onnx") is None:
         raise missing_extra("exporting", "export")
     from covey.deploy.onnx.model import EXPORT_FORMAT, convert
 
-    team, folder = loaded(team, best, greedy, trust), Path(out).expanduser()
+    source, team, folder = team, loaded(team, best, greedy, trust), Path(out).expanduser()
     if not isinstance(team, TrainedTeam):
         raise SettingsError("only a whole team from one run can be exported; export each run")
+    team = fitted(source, team, task, env_args, trust)
     files = model_files(team.spec.names)
     for path in (folder / name for name in (DESCRIPTION, *files)):
         if os.path.lexists(path):

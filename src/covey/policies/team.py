@@ -4,18 +4,19 @@ import copy
 import math
 import secrets
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from covey.core.encoding import own_key
 from covey.core.errors import SettingsError, TaskError, unknown
-from covey.core.spaces import Box, Space, leaves, read_like
+from covey.core.spaces import Box, Space
 from covey.core.spec import AgentSpec, TeamSpec
 from covey.policies.agent import Agent
+from covey.policies.fit import misfit
 from covey.policies.joint import Context, JointDistribution, action_count
 from covey.policies.policy import Policy
+from covey.policies.resizing import resized
 from covey.policies.scripted import RandomAgent, ScriptedAgent
 
 Member = Agent | RandomAgent | ScriptedAgent
@@ -87,8 +88,11 @@ class Team:
                 f"the team has {', '.join(self.names)}, but the task has {', '.join(spec.names)}"
             )
         for seat in spec.agents:
-            if agent := self._loaded.get(seat.name):
-                require_fit(agent.policy_spec.team.agents[agent.index], seat)
+            agent = self._loaded.get(seat.name)
+            if agent and (fault := misfit(agent.policy_spec.team.agents[agent.index], seat)):
+                raise SettingsError(
+                    f"the policy does not fit the task: {fault}; check its env_args"
+                )
         return Team({own_key(seat): self._given[seat.name] for seat in spec.agents}, spec)
 
     def agent(self, name: Any) -> Any:
@@ -193,24 +197,7 @@ class TrainedTeam(Team):
         """The same team, made greedy or sampling if `greedy` says so."""
         return self if greedy is None else type(self)(self.policy, self.origin, greedy)
 
-
-def require_fit(trained: AgentSpec, seat: AgentSpec) -> None:
-    def describe(agent: AgentSpec) -> str:
-        images = "".join(f", an image of {image.shape}" for image in agent.images)
-        paths = ["/".join(map(str, path)) for path, _ in leaves(agent.observation_space)]
-        keys = "" if paths in ([""], ["observation"]) else f" under the keys {paths}"
-        # A choice means the same in any integer type.
-        actions = ", ".join(
-            "".join(f"{key!r}: " for key in path)
-            + str(leaf if isinstance(leaf, Box) else replace(leaf, dtype="int64"))
-            for path, leaf in leaves(agent.action_space)
-        )
-        return f"{agent.vector_size} numbers{images}{keys} and {actions}"
-
-    observed = read_like(seat.observation_space, trained.observation_space)
-    seat = replace(seat, observation_space=observed)
-    if describe(trained) != describe(seat):
-        raise SettingsError(
-            f"the policy does not fit the task: {seat.name} was trained with {describe(trained)}, "
-            f"but the task has {describe(seat)}; check its env_args"
-        )
+    def sized_for(self, spec: TeamSpec) -> Self:
+        """The same team, with as many agents as `spec` has."""
+        policy = resized(self.policy, spec)
+        return self if policy is self.policy else type(self)(policy, self.origin, self.greedy)

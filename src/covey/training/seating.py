@@ -42,17 +42,12 @@ def scales_images(spec: TeamSpec) -> bool:
     return any(image.shrink > 1 for _, image, _ in spec.image_channels())
 
 
-def _shapes(spec: TeamSpec) -> tuple:
-    actions = spec.action_slots.shape, spec.box_slots.shape
-    return spec.vector_size, spec.image_shape, spec.image_dtype, *actions
-
-
 def _reads_as_given(agent: Agent, spec: TeamSpec, seat: int) -> bool:
     """Whether the agent's network can take a row of the task's arrays as it is."""
     trained, given = agent.policy_spec.team, spec.agents[seat].observation_space
     hears_seats = not agent.policy_spec.message_bits or trained.names == spec.names
     same_reading = read_like(given, trained.agents[agent.index].observation_space) == given
-    return hears_seats and same_reading and _shapes(trained) == _shapes(spec)
+    return hears_seats and same_reading and trained.row_shapes == spec.row_shapes
 
 
 def seat_team(team: Team, task: Task, *, keep_reading: bool = False) -> Seating:

@@ -50,11 +50,11 @@ def find_team(source: TeamSource, spec: TeamSpec) -> Team:
     """
     found: Any = source
     if names_run(source):
-        return TrainedTeam(*read_policy(found))
+        found = TrainedTeam(*read_policy(found))
     if names_script(source):
         found = GIVEN.get(found) or _import_script(found)
     if isinstance(found, Team):
-        return found
+        return found.sized_for(spec) if isinstance(found, TrainedTeam) else found
     if isinstance(found, Mapping):
         return Team(found, spec)
     if source != RANDOM and not callable(getattr(found, "act", found)):

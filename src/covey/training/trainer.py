@@ -22,6 +22,7 @@ from covey.envs.registry import Task
 from covey.maths.shards import Shards
 from covey.networks.parts import blaming
 from covey.policies.policy import Policy
+from covey.policies.resizing import resized
 from covey.policies.spec import PolicySpec
 from covey.storage.run_state import Common, Faults, PerEnv, RunState
 from covey.training import limits, memory, sample
@@ -66,6 +67,7 @@ class Trainer:
         """A resumed run gives its design `so_far`, to read the task as it did."""
         start_jax()
         settings.check_task(task.spec)
+        start_from = start_from and resized(start_from, task.spec, settings.use_agent_id)
         earlier = so_far or (start_from.spec if start_from else None)
         spec = (
             as_trained(task.spec, earlier.team)
