@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -101,7 +102,8 @@ class Echo(covey.Env):
 
 
 @pytest.mark.slow
-def test_a_pair_is_evaluated_exported_and_trained_on_as_five(tmp_path, capsys):
+def test_a_pair_is_evaluated_exported_and_trained_on_as_five(tmp_path, capsys, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
     task, run = "python/test_team_size:Echo", tmp_path / "pair"
     settings = {"parallels": 32, "horizon_size": 8, "learning_rate": 0.01, "verbose": False}
     settings |= {"use_rnn": False, "optimizer": "adam", "individual_rewards": True}

@@ -76,9 +76,10 @@ class CrossPlay:
 
     @property
     def _labels(self) -> list[str]:
-        """The names without the folder that they all share."""
-        start = os.path.commonprefix(self.teams).rfind(os.sep) + 1
-        return [printable(name[start:] or name) for name in self.teams]
+        """The names without the folder that all the runs share."""
+        folders = [Path(name).parents for name in self.teams if names_run(name)] or [()]
+        shared = next((each for each in folders[0] if all(each in own for own in folders)), Path())
+        return [printable(name.removeprefix(f"{shared}{os.sep}")) for name in self.teams]
 
     @property
     def _caption(self) -> str:

@@ -51,8 +51,10 @@ class Result:
         return self.evaluation.mean_return
 
     def __str__(self) -> str:
+        from covey.training.scoreboard import distinct
+
         lines = [f"Trained for {self.steps:,} steps in {self.seconds:.1f} s: {self.evaluation}"]
-        lines += [paired.comparison() for paired in self.comparisons.values()]
+        lines += [paired.comparison() for paired in distinct(self.comparisons)]
         lines += [f"Warning: {text}" for text in self.warnings.values()]
         return "\n".join([*lines, f"Results are in {self.run_dir}"])
 

@@ -166,10 +166,16 @@ def columns(standing: Standing) -> Row:
     return row
 
 
+def distinct(standing: Standing) -> list[Evaluation]:
+    """The comparisons to print. A baseline that is the random team is said once."""
+    pairs = list(standing.values())
+    return pairs[-1:] if pairs and pairs[-1].against_name == RANDOM else pairs
+
+
 def describe_start(standing: Standing) -> str:
     others = [
         f"{printable(paired.against_name)} scores {readable(paired.against.mean_return)}"
-        for paired in standing.values()
+        for paired in distinct(standing)
         if paired.against
     ]
     own = readable(standing[RANDOM].mean_return)
