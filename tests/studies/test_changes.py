@@ -33,7 +33,7 @@ TUNE = {"trials": 2, "ranges": {"learning_rate": {"low": 1e-4, "high": 0.1}, "en
 
 
 @pytest.fixture(autouse=True)
-def _in_this_process(monkeypatch):
+def _in_this_process(monkeypatch, no_page):
     monkeypatch.setattr(dispatch, "can_start_workers", lambda: False)
 
 

@@ -23,7 +23,7 @@ QUIET = {"workers": 1, "verbose": False}
 
 
 @pytest.fixture
-def no_workers(monkeypatch):
+def no_workers(monkeypatch, no_page):
     return lambda: monkeypatch.setattr(dispatch, "local_pool", None)
 
 
@@ -164,7 +164,7 @@ def test_the_command_fails_when_a_cell_does(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_and_leaves_no_worker_and_the_study_goes_on(number, tmp_path):
+def test_a_signal_saves_and_leaves_no_worker_and_the_study_goes_on(number, tmp_path, no_page):
     long = {"running_steps": 10**8, "eval_interval": 10**8, "log_interval": 2000}
     file, out = tmp_path / "study.yaml", tmp_path / "out"
     file.write_text(dump_yaml(STUDY | {"settings": TINY | long}))
@@ -197,10 +197,13 @@ def test_a_signal_saves_and_leaves_no_worker_and_the_study_goes_on(number, tmp_p
     assert metrics(run).count("\n") == before.count("\n") + 1
 
 
-def test_tuning_tries_again_after_failing_and_scores_runs_that_a_callback_stops(tmp_path):
+def test_tuning_tries_again_after_failing_and_scores_runs_that_a_callback_stops(
+    tmp_path, monkeypatch, no_page
+):
     def fail(progress):
         raise OSError("not installed")
 
+    monkeypatch.setattr(dispatch, "can_start_workers", lambda: False)
     study = STUDY | {"seeds": 1, "tune": {"trials": 2, "ranges": {"ent_coef": [0, 0.01]}}}
     assert covey.study(study, out=tmp_path, callbacks=fail, **QUIET).failures
     mended = covey.study(study, out=tmp_path, callbacks=lambda now: now.stop(), **QUIET)
@@ -209,7 +212,8 @@ def test_tuning_tries_again_after_failing_and_scores_runs_that_a_callback_stops(
 
 def test_tuning_prunes_and_reports_its_best_on_other_seeds(tmp_path, no_workers):
     ranges = {"learning_rate": {"low": 1e-5, "high": 0.1, "log": True}, "ent_coef": [0, 0.01]}
-    study = STUDY | {"tune": {"trials": 10, "ranges": ranges}}
+    task = {"mpe/simple_spread_v3": {"env_args.N": 1}}  # on which no two trials tie
+    study = STUDY | {"tasks": task, "tune": {"trials": 10, "ranges": ranges}}
     result = covey.study(study, out=tmp_path, **QUIET)
     (table,) = tmp_path.glob("tuning/*/iac/*/trials.csv")
     trials = list(csv.DictReader(table.read_text().splitlines()))
@@ -220,7 +224,7 @@ def test_tuning_prunes_and_reports_its_best_on_other_seeds(tmp_path, no_workers)
     assert json.loads(record.read_text())["steps"] < TINY["running_steps"]
     complete = [trial for trial in trials if trial["state"] == "complete"]
     rate = float(max(complete, key=lambda trial: float(trial["score"]))["learning_rate"])
-    best = tmp_path / "best" / "games_climbing" / "iac.yaml"
+    best = tmp_path / "best" / "mpe_simple_spread_v3" / "iac.yaml"
     assert covey.get_runner(config_path=best).settings.learning_rate == rate
     reported = [(run.seed, run.settings["learning_rate"]) for run in result.report.runs]
     assert reported == [(0, rate), (1, rate)]
