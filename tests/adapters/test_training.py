@@ -26,12 +26,13 @@ SMALL = {
     **{"parallels": 3, "horizon_size": 7, "running_steps": 120, "test_episode": 2, "n_epochs": 1},
     **{"n_minibatch": 1, "representation_hidden_size": 8, "eval_interval": 1000, "verbose": False},
 }
+REPLAY = {"replay": True, "batch_size": 5, "training_frequency": 10, "start_training": 0}
 
 
 def train(algo, env, out, **settings):
-    if not ALGORITHMS[algo].actor_critic:
-        settings |= {"replay": True, "batch_size": 5, "training_frequency": 10, "buffer_size": 500}
-    return covey.get_runner(algo, env, out=out, **SMALL | settings).run()
+    known = ALGORITHMS[algo].settings.model_fields
+    own = {name: value for name, value in (SMALL | REPLAY).items() if name in known}
+    return covey.get_runner(algo, env, out=out, **own | settings).run()
 
 
 class StrictRelay(Relay):
@@ -42,10 +43,11 @@ class StrictRelay(Relay):
         return super().step(actions)
 
 
-@pytest.mark.parametrize("algo", [name for name, a in ALGORITHMS.items() if a.built_in])
+# One of each kind of learner. Their variants meet such agents in a compiled task.
+@pytest.mark.parametrize("algo", ["coma", "mappo", "qmix", "masac", "matd3"])
 def test_unequal_masked_and_leaving_agents(algo, tmp_path):
     metrics = train(algo, StrictRelay, tmp_path, env_workers=0).metrics
-    loss = metrics["actor_loss" if ALGORITHMS[algo].actor_critic else "td_loss"]
+    loss = metrics["td_loss" if algo == "qmix" else "actor_loss"]
     assert metrics["updates"][-1] >= 5 and np.isfinite(loss[-1])
     assert np.nanmin(metrics["episode_length"]) == np.nanmax(metrics["episode_length"]) == 4
 

@@ -148,7 +148,7 @@ def true_values(episodes, algo):
 def test_a_critic_learns_the_values_of_a_fixed_policy(algo, env, networks, lambdas):
     given = networks | {"gamma": 1.0, "horizon_size": 5}
     given |= {"learning_rate": 1e-20, "learning_rate_critic": 0.015, "running_steps": 400_000}
-    if find_algorithm(algo).q_critic:
+    if "q_critic" in find_algorithm(algo).settings.kinds:
         given |= {"start_greedy": 0.3, "end_greedy": 0.3}
     given["parallels"] = 16 * env.chances if env.chances > 1 else 64  # one for each episode
     learner, start = assemble(algo, env, **given)
