@@ -201,7 +201,7 @@ def train(algo: str | type, env: Any, /, **settings: Any) -> Any:
     """Train a team, and return the `Result`: `get_runner(algo, env, ...).run()` in one call.
 
     Args:
-        algo: An algorithm's name, your own class, or that class as `module:name`.
+        algo: `auto`, an algorithm's name, your own class, or that class as `module:name`.
         env: A task's name, your environment's class or factory, or a compiled `Env`.
         settings: Any setting, and the keywords of `get_runner`, such as `out` and `seeds`.
     """

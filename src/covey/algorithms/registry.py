@@ -148,6 +148,8 @@ _BUILT_IN = (
     ),
 )
 ALGORITHMS = {entry.name: entry for entry in _BUILT_IN}
+AUTO = replace(ALGORITHMS["ippo"], name="auto", summary="picks one of the others for your task")
+"""It stands in for the algorithm until the task is built."""
 
 
 def _entry_of(name: str, kind: Any) -> Entry:
@@ -173,14 +175,17 @@ def find_algorithm(name: object) -> Entry:
     """By a registered name, as `module:name`, or from the class itself."""
     if ":" in str(name := name_of(name)):
         return _entry_of(str(name), load_plugin("algo", name))
-    if _plain(name) not in ALGORITHMS:
-        raise unknown("algorithm", name, ALGORITHMS)
-    return ALGORITHMS[_plain(name)]
+    entries = {AUTO.name: AUTO} | ALGORITHMS
+    if _plain(name) not in entries:
+        raise unknown("algorithm", name, entries)
+    return entries[_plain(name)]
 
 
 def algorithm(name: str) -> Any:
     """The class of a built-in or registered algorithm, to extend."""
-    return find_algorithm(name).load()
+    if (entry := find_algorithm(name)) is AUTO:
+        raise SettingsError("auto is a choice among algorithms; name the one to extend")
+    return entry.load()
 
 
 def setting_names() -> dict[str, list[str]]:
@@ -196,10 +201,10 @@ def register_algorithm(name: str, *, like: str, critic: Any = None, mixer: Any =
     """Add an algorithm that is `like` another, with your own critic or mixer in its place."""
     base, name = find_algorithm(like), _plain(name)
     parts = {key: part for key, part in (("critic", critic), ("mixer", mixer)) if part is not None}
-    needed = "critic" if hasattr(base.load(), "critic") else "mixer"
+    needed = "critic" if hasattr(algorithm(like), "critic") else "mixer"
     if list(parts) != [needed] or not hasattr(base.load(), needed):
         raise SettingsError(f"an algorithm like {base.name} takes a {needed}, and nothing else")
-    if name in ALGORITHMS and ALGORITHMS[name].built_in:
+    if name == AUTO.name or (name in ALGORITHMS and ALGORITHMS[name].built_in):
         raise SettingsError(f"{name} is a built-in algorithm; choose another name")
     if mixer is not None and base.like in ("iql", "qplex"):
         # These have the same settings, and take any mixer.

@@ -1,9 +1,10 @@
 """From what the user gave to complete, checked settings. Nothing here imports JAX."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from covey.algorithms.registry import Entry, find_algorithm, setting_names
+from covey.algorithms.auto import candidates
+from covey.algorithms.registry import ALGORITHMS, AUTO, Entry, find_algorithm, setting_names
 from covey.config.layers import merge
 from covey.config.plugins import PARTS, name_of, own_parts
 from covey.config.presets import preset
@@ -63,6 +64,9 @@ def resolve(
         given["env_args"] = unquoted(task, from_stored(given["env_args"]))
     check_task(task, given.get("env_args", {}))
     entry = find_algorithm(given["algo"])
+    if entry is AUTO:
+        (settings, notices), _ = _pick(given, candidates(None, 0, 0), tuned=tuned)
+        return Resolved(settings.replacing({"algo": AUTO.name}) if tuned else settings, notices)
     kind, given["algo"] = settings_class(entry, given), entry.name
     for name in given.keys() - kind.model_fields.keys() & setting_names().keys():
         others = ", ".join(setting_names()[name])
@@ -95,14 +99,41 @@ def _idle(settings: Settings, given: Mapping[str, Any]) -> list[str]:
     return [f"{name} {NO_EFFECT} {need.text}" for name, need in needs.items() if need]
 
 
+def _pick(
+    given: Mapping[str, Any], choices: Iterable[tuple[str, str]], **context: Any
+) -> tuple[Resolved, str]:
+    """The first of the `choices` that takes the `given` settings and the task, and its reason."""
+    special, refusals = sorted(given.keys() & setting_names().keys()), []
+    for name, reason in choices:
+        if ALGORITHMS[name].settings.model_fields.keys() >= set(special):
+            try:
+                resolved = resolve(given, {"algo": name}, **context)
+                if team := context.get("team"):
+                    resolved.settings.check_task(team)
+                return resolved, reason
+            except SettingsError as refusal:
+                refusals.append(refusal)
+    special = [name for name in special if name not in Settings.model_fields]
+    raise refusals[0] if refusals else SettingsError(f"no algorithm has all of {', '.join(special)}")
+
+
 def fit_to_task(
-    settings: Settings, team: TeamSpec, step_cost: float = 0.0, preset_of: str | None = None
+    settings: Settings,
+    team: TeamSpec,
+    step_cost: float = 0.0,
+    preset_of: str | None = None,
+    say: Callable[[str], None] = lambda _: None,
 ) -> Settings:
-    """The settings of a new run, with what the user left open chosen for this task, for good."""
-    given = settings.given()
-    if len(given) < len(type(settings).model_fields):
-        given = {"step_cost": step_cost} | given
+    """The settings of a new run, with what the user left open chosen for this task, for good.
+
+    `say` is told which algorithm `auto` picked, and why.
+    """
+    given = {"step_cost": step_cost} | settings.given()
+    if settings.algo == AUTO.name:
+        choices = candidates(team, settings.running_steps, given["step_cost"] or 0)
+        (settings, _), reason = _pick(given, choices, team=team, preset_of=preset_of)
+        say(f"auto picked {settings.algo}: {reason}.")
+    elif len(settings.given()) < len(type(settings).model_fields):
         settings = resolve(given, team=team, preset_of=preset_of).settings
-        settings = settings.replacing({}, set(type(settings).model_fields))
     settings.check_task(team)
-    return settings
+    return settings.replacing({}, set(type(settings).model_fields))

@@ -17,10 +17,10 @@ def train(
     out: Path | None = None,
     trust: bool = False,
 ) -> None:
-    """Train a team, such as: covey train iac mpe/simple_spread_v3 seed=1
+    """Train a team, such as: covey train auto mpe/simple_spread_v3 seed=1
 
     Args:
-        algo: The algorithm, or your own as module:name. See `covey list algorithms`.
+        algo: `auto`, one from `covey list algorithms`, or your own as module:name.
         task: The task, as family/id. See `covey list tasks`.
         settings: Settings as key=value. See `covey list settings`.
         config: A YAML file of settings, laid over the preset.

@@ -86,7 +86,11 @@ class Job:
 
     def fitted(self, task: Task) -> Settings:
         """The settings, with every default that depends on the task chosen."""
-        return fit_to_task(self.settings, **task_facts(task, self.source))
+        reasons: list[str] = []
+        settings = fit_to_task(self.settings, **task_facts(task, self.source), say=reasons.append)
+        if reasons and settings.verbose and not self.silent:
+            print(*reasons, file=sys.stderr)
+        return settings
 
     def start(self, folder: RunFolder | None = None, task: Task | None = None) -> TrainingLoop:
         """Build and compile the run, to be trained and closed by the caller."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
+from covey.algorithms.registry import AUTO
 from covey.algorithms.config_keys import task_keys
 from covey.compat.xuance.configs import find_model
 from covey.config.settings import Settings
@@ -21,7 +22,8 @@ def _newest_alike(settings: Settings) -> Path | None:
     def has_options(run: Path) -> bool:
         return task_keys(RunFolder(run).stored_settings()["env_args"]) == options
 
-    alike = Path(settings.log_dir).expanduser().glob(f"{run_prefix(settings)}*/{LAST_POLICY}")
+    prefix = run_prefix(settings).replace(f"{AUTO.name}-", "*-", settings.algo == AUTO.name)
+    alike = Path(settings.log_dir).expanduser().glob(f"{prefix}*/{LAST_POLICY}")
     runs = [path.parent for path in sorted(alike, key=lambda path: -path.stat().st_mtime)]
     return next(filter(has_options, runs), runs[0] if runs else None)
 

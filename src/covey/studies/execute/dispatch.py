@@ -65,6 +65,7 @@ class Dispatcher:
     ) -> None:
         self.pool, self.tally, self.shares_disk = pool, tally, shares_disk
         self._costs, self._facts = costs, dict[tuple, dict[str, Any]]()
+        self._said: set[str] = set()
 
     def _request(self, make: Callable[[], Request], hear: Listener = lambda _: False) -> Any:
         for _ in range(MOST_LOSSES):
@@ -84,7 +85,12 @@ class Dispatcher:
             if not isinstance(facts, dict):
                 raise TaskError(facts.cause) if isinstance(facts, Died) else facts
             self._facts[key] = facts | {"step_cost": self._costs.first(run, facts["step_cost"])}
-        return fit_to_task(run.settings, **self._facts[key])
+        return fit_to_task(run.settings, **self._facts[key], say=partial(self._say_once, run))
+
+    def _say_once(self, run: PlannedRun, text: str) -> None:
+        if (line := f"On {run.task}, {text}") not in self._said:
+            self._said.add(line)
+            self.tally.say(line)
 
     def check(self, runs: Iterable[PlannedRun]) -> None:
         """Build each task in a worker, and refuse the options or algorithms that do not fit it."""
