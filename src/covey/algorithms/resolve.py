@@ -114,7 +114,9 @@ def _pick(
             except SettingsError as refusal:
                 refusals.append(refusal)
     special = [name for name in special if name not in Settings.model_fields]
-    raise refusals[0] if refusals else SettingsError(f"no algorithm has all of {', '.join(special)}")
+    raise (
+        refusals[0] if refusals else SettingsError(f"no algorithm has all of {', '.join(special)}")
+    )
 
 
 def fit_to_task(

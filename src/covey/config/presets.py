@@ -1,15 +1,13 @@
-"""Tuned settings. A preset holds only its differences from the defaults.
+"""What is known of the built-in tasks. A preset lies over the defaults, and under the user.
 
 Each table maps a selector to settings: `all`, a kind of algorithm, or one algorithm's name. The
-tables of everything, the family and the task apply in that order.
+family's tables apply first, and then the task's.
 """
 
 import tomllib
 from functools import cache
 from importlib import resources
 from typing import Any
-
-from covey.config.task_names import BUILT_IN_FAMILIES
 
 
 @cache
@@ -18,9 +16,8 @@ def _tables() -> dict[str, Any]:
 
 
 def preset(task: str, kinds: tuple[str, ...]) -> dict[str, Any]:
-    family = task.partition("/")[0]
     values: dict[str, Any] = {}
-    for place in ("any", family if family in BUILT_IN_FAMILIES else "outside", task):
+    for place in (task.partition("/")[0], task):
         for kind in ("all", *kinds):
             values |= _tables().get(place, {}).get(kind, {})
     return values

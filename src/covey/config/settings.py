@@ -64,6 +64,7 @@ class Settings(
     @classmethod
     def choose_defaults(cls, draft: Draft, team: TeamSpec | None) -> None:
         """Choose the defaults that depend on the task. `team` is None until it is built."""
+        draft.default(use_obsnorm=True, use_rewnorm="reward_scale" not in draft.values)
 
     def completed(self) -> dict[str, Any]:
         """Values that follow from others. Each is taken unless the user gave that setting."""

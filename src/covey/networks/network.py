@@ -109,6 +109,15 @@ class Network(eqx.Module):
         weights = self.layers, self.memory, self.head
         return self.sharing.apply(run, weights, (inputs.own, memory[None], inputs.waiting))
 
+    def with_outputs_scaled(self, ratio: Array, shift: Array) -> Self:
+        """Each agent's outputs times its `ratio`, plus its `shift`. It needs a dense head."""
+        assert isinstance(self.head, tuple)
+        one_of_each_set = np.unique(self.sharing.set_of_agent, return_index=True)[1]
+        ratio, shift = ratio[one_of_each_set], shift[one_of_each_set]
+        last = jax.tree.map(lambda x: x * ratio.reshape(-1, *[1] * (x.ndim - 1)), self.head[-1])
+        last = replace(last, dense=replace(last.dense, bias=last.dense.bias + shift[:, None]))
+        return replace(self, head=(*self.head[:-1], last))
+
     def _encoded(self, inputs: Inputs) -> Inputs:
         if self.encoder is None:
             return inputs
@@ -216,3 +225,8 @@ class Duelling(eqx.Module):
         differences, second = self.differences(inputs, halves[1], ended)
         centred = differences - differences.mean(-1, keepdims=True)
         return value + centred, jnp.concatenate([first, second], -1)
+
+    def with_outputs_scaled(self, ratio: Array, shift: Array) -> Self:
+        situation = self.situation.with_outputs_scaled(ratio, shift)
+        differences = self.differences.with_outputs_scaled(ratio, jnp.zeros_like(shift))
+        return replace(self, situation=situation, differences=differences)

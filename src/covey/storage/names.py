@@ -62,7 +62,7 @@ ARRAYS: dict[type, str] = {
     ActorCriticState: "critic target optimisers return_moments",
     OffPolicyState: "critics critic_optimisers target actor_optimiser log_temperature",
     Critics: "encoder heads",
-    QLearningState: "mixing target optimisers mean_weight",
+    QLearningState: "mixing target optimisers mean_weight offset",
     Mixing: "mixer encoder",
     MonotonicMixer: "hidden first_weights second_weights first_bias second_bias",
     DuplexMixer: "of_state of_choice",

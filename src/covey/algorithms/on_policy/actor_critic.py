@@ -12,10 +12,12 @@ import numpy as np
 from covey.algorithms import optimiser, updates
 from covey.algorithms.on_policy.critics import Critic, Estimate
 from covey.algorithms.on_policy.estimates import (
+    CriticInputs,
     CriticNetworks,
     create_networks,
     critic_inputs,
-    value_taken,
+    rescaled,
+    values_taken,
 )
 from covey.algorithms.protocol import Algorithm
 from covey.algorithms.state import Clock, Metrics, TrainState
@@ -30,6 +32,7 @@ from covey.networks.parts import require_shape
 from covey.policies.policy import Policy
 
 OVERSHOOT_WEIGHT = 0.1
+ROLLOUTS_REMEMBERED = 30
 LARGEST_LOG_RATIO = math.log(10)
 
 
@@ -43,7 +46,7 @@ class Batch(NamedTuple):
     log_probs: Array
     advantages: Array
     actor_weights: Array
-    critic_inputs: tuple[Inputs, ...]
+    critic_inputs: CriticInputs
     old_values: tuple[Array, ...]
     targets: tuple[Array, ...]
     critic_weights: Array
@@ -117,7 +120,7 @@ class ActorCritic(Algorithm):
 
     def estimate(
         self, train: TrainState, rollout: Trajectory, key: Array
-    ) -> tuple[tuple[Estimate, ...], tuple[Inputs, ...], tuple[Array, ...]]:
+    ) -> tuple[tuple[Estimate, ...], CriticInputs, tuple[Array, ...]]:
         """Each estimator's estimates, its inputs, and its memory for the next rollout."""
         (networks, target, _, moments), timesteps = train.state, rollout.timesteps
         choices, actions = self.choices(train, rollout, key)
@@ -126,27 +129,29 @@ class ActorCritic(Algorithm):
             return values if moments is None else moments.restore(values)
 
         all_inputs = critic_inputs(self.critic, self._state_alone, train, timesteps, actions)
+        probs = None if choices is None else jnp.moveaxis(choices.probs, 0, -1)
         estimates, next_memories = [], []
         for index, estimator in enumerate(self.critic.estimators):
             arguments = (all_inputs[index], train.per_env[index], timesteps.ended)
             outputs, left = networks[index](*arguments)
             lagged = outputs if target is None else target[index](*arguments)[0]
-            value = expected = value_taken(estimator, outputs, actions)
-            if estimator.kind == "q":
-                assert choices is not None
-                expected = (choices.probs * jnp.moveaxis(outputs, -1, 0)).sum(0)
-            bootstrap = restore(value_taken(estimator, lagged, actions))
+            value, expected = values_taken(estimator, outputs, actions, probs)
+            bootstrap = restore(values_taken(estimator, lagged, actions, probs)[0])
             returns = self.returns(train, rollout, bootstrap, self.trace_decay)
             estimates.append(Estimate(restore(value[:-1]), restore(expected[:-1]), returns))
             next_memories.append(left[-2])
-        return tuple(estimates), without_last_slot(all_inputs), tuple(next_memories)
+        return (
+            tuple(estimates),
+            without_last_slot(CriticInputs(all_inputs, probs)),
+            tuple(next_memories),
+        )
 
     def prepare(
         self,
         train: TrainState,
         rollout: Trajectory,
         estimates: tuple[Estimate, ...],
-        inputs: tuple[Inputs, ...],
+        inputs: CriticInputs,
     ) -> tuple[TrainState, Batch, Array]:
         """The new scale of returns, the batch for the losses, and the explained variance."""
         played, acted, first = rollout.played, rollout.acted, estimates[0]
@@ -154,7 +159,7 @@ class ActorCritic(Algorithm):
         advantages = self.critic.advantage(*jax.tree.map(lambda x: x * unit, estimates)) / unit
         deviations = first.returns - (0 if old_scale is None else old_scale.mean)
         if old_scale is not None and train.reward_scaling is not None:
-            # The scale is never forgotten, so one wild reward must not stretch it.
+            # The scale is slow to forget, so one wild reward must not stretch it.
             reach = jnp.where(old_scale.count > 0, 10 * jnp.maximum(old_scale.scale, 1), jnp.inf)
             deviations = jnp.clip(deviations, -reach, reach)
         sums = (
@@ -166,7 +171,15 @@ class ActorCritic(Algorithm):
         if self.settings.use_advnorm:
             advantages = of_advantages.standardise(advantages, self.critic.centre)
         advantages -= self.settings.optimism * jnp.minimum(advantages, 0)
-        scale = old_scale and old_scale.absorb(of_returns)
+        state, scale = train.state, None
+        if old_scale is not None:
+            # Returns move as the policy improves and the discount grows.
+            recent = jnp.minimum(
+                old_scale.count, ROLLOUTS_REMEMBERED * jnp.maximum(of_returns.count, 1)
+            )
+            scale = old_scale._replace(count=recent).absorb(of_returns)
+            critic, target = (n and rescaled(n, old_scale, scale) for n in state[:2])
+            state = state._replace(critic=critic, target=target, return_moments=scale)
 
         def standardised(by: Moments | None, values: Array) -> Array:
             return values if by is None else by.standardise(values)
@@ -181,13 +194,13 @@ class ActorCritic(Algorithm):
             advantages=advantages,
             actor_weights=mean_weights(acted, of_advantages.count) * parts,
             critic_inputs=inputs,
-            old_values=tuple(standardised(old_scale, each.value) for each in estimates),
+            old_values=tuple(standardised(scale, each.value) for each in estimates),
             targets=tuple(standardised(scale, each.returns) for each in estimates),
             critic_weights=mean_weights(played, of_returns.count) * parts,
         )
         spread = of_returns.variance
         explained = jnp.where(spread > 1e-12, 1 - of_errors.variance / spread, 0).mean()
-        return train._replace(state=train.state._replace(return_moments=scale)), batch, explained
+        return train._replace(state=state), batch, explained
 
     def judge(self, policy: Policy, batch: Batch, memory: Array) -> tuple[Array, Array, Any]:
         """The log-probability and entropy of action and message, and the action's distribution."""
@@ -220,9 +233,10 @@ class ActorCritic(Algorithm):
         total = jnp.float32(0)
         for index, estimator in enumerate(self.critic.estimators[: len(networks)]):
             outputs, _ = networks[index](
-                batch.critic_inputs[index], memories[index], batch.timesteps.ended
+                batch.critic_inputs.each[index], memories[index], batch.timesteps.ended
             )
-            values, targets = value_taken(estimator, outputs, batch.actions), batch.targets[index]
+            values, _ = values_taken(estimator, outputs, batch.actions, batch.critic_inputs.probs)
+            targets = batch.targets[index]
             losses = updates.value_loss(self.settings, values - targets)
             if self.settings.use_value_clip:
                 old, limit = batch.old_values[index], self.settings.value_clip_range
@@ -240,7 +254,8 @@ class ActorCritic(Algorithm):
             train._replace(per_env=None), rollout, estimates, inputs
         )
         train, metrics = self.optimise(train, rollout, whole, critic_memory, clock)
-        return train._replace(per_env=next_memory), metrics | {"explained_variance": explained}
+        train = train._replace(policy=self._still_exploring(train.policy), per_env=next_memory)
+        return train, metrics | {"explained_variance": explained}
 
     def optimise(
         self, train: TrainState, rollout: Trajectory, whole: Batch, critic_memory: Any, clock: Clock
@@ -283,3 +298,11 @@ class ActorCritic(Algorithm):
 
         order_key = derive(clock.key, 1)
         return updates.over_minibatches(settings, self.shards, update, train, order_key)
+
+    def _still_exploring(self, policy: Policy) -> Policy:
+        """Noise costs reward at once, so it would be gone before late rewards were found."""
+        weights, least = policy.weights, self.settings.min_std
+        if weights.log_std is None or least is None:
+            return policy
+        log_std = jnp.maximum(weights.log_std, jnp.log(least))
+        return replace(policy, weights=replace(weights, log_std=log_std))

@@ -1,16 +1,21 @@
 """The settings of the on-policy actor-critic algorithms."""
 
+import math
 from typing import Annotated, Any, ClassVar, Literal
 
+from covey.algorithms import defaults
 from covey.algorithms.settings import ActionValueSettings, MinibatchSettings, ValueLossSettings
 from covey.config.fields import Condition, Fraction, Layers, Lower, Positive, setting, switch
-from covey.config.settings import ActorSettings
+from covey.config.settings import ActorSettings, Draft
 from covey.config.validation import Number
+from covey.core.spec import TeamSpec
 from covey.maths.schedules import geometric, lengthening
 
 
 class ActorCriticSettings(ValueLossSettings, MinibatchSettings, ActorSettings):
     actor_waits: ClassVar[bool] = True
+    rollout_share: ClassVar[float] = 0.5
+    """With one pass over each, rollouts are smaller than PPO's, so that there are more."""
 
     critic_hidden_size: Layers = setting((64,), "The critic's last dense layers.")
     learning_rate_critic: Positive | None = setting(
@@ -19,6 +24,17 @@ class ActorCriticSettings(ValueLossSettings, MinibatchSettings, ActorSettings):
     ent_coef: Number = setting(0.01, "Weight of the entropy bonus.", traced=True, ge=0)
     start_ent_coef: Number | None = setting(
         None, "Its weight at the start, from which it moves to `ent_coef`.", traced=True, ge=0
+    )
+    min_std: Positive | None = setting(
+        None,
+        "The least standard deviation of a Box action, where its bounds are -1 and 1.",
+        traced=True,
+    )
+    start_min_std: Positive | None = setting(
+        None,
+        "The same at the start, from which it falls to `min_std`.",
+        needs=Condition("min_std", lambda settings: settings.min_std is not None),
+        traced=True,
     )
     vf_coef: Positive = setting(
         0.5,
@@ -39,9 +55,27 @@ class ActorCriticSettings(ValueLossSettings, MinibatchSettings, ActorSettings):
         0.2, "The largest change.", needs=switch("use_value_clip"), traced=True
     )
 
+    @classmethod
+    def choose_defaults(cls, draft: Draft, team: TeamSpec | None) -> None:
+        defaults.choose_learning(draft, team)
+        horizon = cls.rollout_share * 3 * defaults.episode_length(team) ** 0.5
+        slots = cls.rollout_share * max(draft.running_steps**0.5, 256)
+        least = int(16 * cls.rollout_share)
+        defaults.choose_rollouts(draft, team, slots, defaults.power_of_two(horizon, least, 64))
+        draft.default(learning_rate=2e-3, n_minibatch=2)
+        if team and team.action_kind == "box":
+            defaults.scheduled(draft, "ent_coef", "start_ent_coef", 0.05, 0.002)
+            if not draft.init_from:
+                defaults.scheduled(draft, "min_std", "start_min_std", 0.5, 0.05)
+        defaults.scheduled(draft, "ent_coef", "start_ent_coef", 0.06, 0.01)
+        super().choose_defaults(draft, team)
+
     def scheduled(self, steps: Any) -> dict[str, Any]:
-        now = geometric(self.start_ent_coef, self.ent_coef, steps, self.schedule_steps, floor=1e-3)
-        return super().scheduled(steps) | {"ent_coef": now}
+        over = self.schedule_steps
+        now = {"ent_coef": geometric(self.start_ent_coef, self.ent_coef, steps, over, floor=1e-3)}
+        if self.min_std is not None:
+            now["min_std"] = geometric(self.start_min_std, self.min_std, steps, over, floor=0)
+        return super().scheduled(steps) | now
 
 
 class GAESettings(ActorCriticSettings):
@@ -55,6 +89,12 @@ class GAESettings(ActorCriticSettings):
         "Lambda at the start, from which it moves to `gae_lambda` or `td_lambda`.",
         traced=True,
     )
+
+    @classmethod
+    def choose_defaults(cls, draft: Draft, team: TeamSpec | None) -> None:
+        gae_lambda = 0.8 if defaults.episode_length(team) <= 200 else 0.9
+        defaults.scheduled(draft, "gae_lambda", "start_lambda", 0.3, gae_lambda)
+        super().choose_defaults(draft, team)
 
     def scheduled(self, steps: Any) -> dict[str, Any]:
         now = lengthening(self.start_lambda, self.gae_lambda, steps, self.schedule_steps)
@@ -79,7 +119,7 @@ class CentralSettings(ActorCriticSettings):
 
 
 class IACSettings(PolicyGradientSettings, GAESettings):
-    kinds: ClassVar[tuple[str, ...]] = ("actor_critic", "v_critic")
+    kinds: ClassVar[tuple[str, ...]] = ("actor_critic", "policy_gradient")
 
 
 class CentralVSettings(CentralSettings, IACSettings):
@@ -87,9 +127,15 @@ class CentralVSettings(CentralSettings, IACSettings):
 
 
 class IPPOSettings(GAESettings):
-    kinds: ClassVar[tuple[str, ...]] = ("actor_critic", "v_critic", "ppo")
+    kinds: ClassVar[tuple[str, ...]] = ("actor_critic", "ppo")
+    rollout_share: ClassVar[float] = 1.0
 
     clip_range: Positive = setting(0.2, "How far PPO's ratio may move from 1.", traced=True)
+
+    @classmethod
+    def choose_defaults(cls, draft: Draft, team: TeamSpec | None) -> None:
+        draft.default(n_epochs=min(math.ceil(2 * defaults.reuse(draft, team)), 8), n_minibatch=4)
+        super().choose_defaults(draft, team)
 
 
 class MAPPOSettings(CentralSettings, IPPOSettings):
@@ -113,6 +159,15 @@ class HAPPOSettings(MAPPOSettings):
 
 class QCriticSettings(ActionValueSettings, PolicyGradientSettings):
     kinds: ClassVar[tuple[str, ...]] = ("actor_critic", "q_critic")
+
+    @classmethod
+    def choose_defaults(cls, draft: Draft, team: TeamSpec | None) -> None:
+        # These advantages are the critic's opinion, with no noise from the return. Standardised,
+        # they would make the policy sure of itself before the critic had tried the other actions.
+        defaults.scheduled(draft, "ent_coef", "start_ent_coef", 0.6, 0.15)
+        defaults.scheduled(draft, "td_lambda", "start_lambda", 0.2, 0.6)
+        draft.default(n_minibatch=4, sync_frequency=1, start_greedy=0.1, end_greedy=0.02)
+        super().choose_defaults(draft, team)
 
 
 class CentralQSettings(CentralSettings, QCriticSettings):

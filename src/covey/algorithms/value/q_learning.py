@@ -25,6 +25,8 @@ from covey.networks.sharing import Sharing
 from covey.policies.policy import Policy, Weights
 from covey.policies.spec import PolicySpec
 
+OFFSET_RATE = 0.1
+
 
 class Mixing(eqx.Module):
     mixer: Mixer
@@ -54,6 +56,9 @@ class QLearningState(NamedTuple):
     """Of the Q network and of the mixer."""
     mean_weight: Array | None
     """[agent]: the running mean of the importance weights."""
+    offset: Array | None
+    """[agent or 1]: added to every value. The discount makes their mean far larger than their
+    differences, and a network that must follow it learns the differences slowly."""
 
 
 class QLearning(Algorithm):
@@ -88,11 +93,13 @@ class QLearning(Algorithm):
             state_size += team.n_agents * ImageEncoder.FEATURES
         mixer = self.create_mixer(state_size, rng)
         mixing = Sharing((0,)).stack(lambda: Mixing(mixer, encoder))
+        trained = len(self.loss_sharing.set_of_agent)
         return QLearningState(
             mixing,
             (train.policy.weights, mixing) if settings.sync_frequency > 1 else None,
             (self.create_optimiser(train), optimiser.initial_state(settings, mixing)),
             np.ones(team.n_agents, np.float32) if settings.importance_sampling else None,
+            np.zeros(trained, np.float32) if settings.use_value_centring else None,
         )
 
     def act(self, policy: Policy, steps: Array) -> Policy:
@@ -131,6 +138,8 @@ class QLearning(Algorithm):
         greedy = next_values(online, lagged, policy.legal(timesteps), self.settings.double_q)
         bootstrap = jax.lax.stop_gradient(mix(lagged_mixing, greedy))
         values = mix(train.state.mixing, pick(online[:, :-1], batch.actions))
+        if (offset := train.state.offset) is not None:
+            bootstrap, values = bootstrap + offset, values + offset
         targets = self.returns(train, batch, bootstrap, self.settings.td_lambda)
         return values - targets, values, outputs
 
@@ -145,8 +154,8 @@ class QLearning(Algorithm):
 
     def _gradients(
         self, train: TrainState, batch: Trajectory, real: Array, ages: Array | None
-    ) -> tuple[Any, Any, Metrics]:
-        """The gradients of the mean loss, the new mean importance weight, and the metrics."""
+    ) -> tuple[Any, QLearningState, Metrics]:
+        """The gradients of the mean loss, the state with its new means, and the metrics."""
         sharing, policy, mean_weight = self.loss_sharing, train.policy, train.state.mean_weight
         played = (batch.played & real[:, None])[..., : len(sharing.set_of_agent)]
 
@@ -156,6 +165,7 @@ class QLearning(Algorithm):
             )
             errors, values, outputs = self.errors(trained, batch)
             terms = {"count": 1.0, "td_loss": updates.value_loss(self.settings, errors)}
+            terms["error"] = errors
             terms["q_value"] = values * train.reward_unit
             if ages is not None:
                 terms["sample_age"] = ages[:, None].astype(jnp.float32)
@@ -179,15 +189,20 @@ class QLearning(Algorithm):
             mean_weight = importance.running_mean(mean_weight, batch_mean, train.updates)
             divisor, means["td_loss"] = divisor * mean_weight, means["td_loss"] / mean_weight
             means["weight_ess"] = jnp.square(means["weight_mean"]) / (means.pop("squares") + 1e-30)
+        error, offset = means.pop("error"), train.state.offset
+        state = train.state._replace(
+            mean_weight=mean_weight,
+            offset=None if offset is None else offset - OFFSET_RATE * error,
+        )
         by_set = divisor[np.unique(sharing.set_of_agent, return_index=True)[1]]
         gradients = jax.tree.map(lambda x: x / by_set.reshape(-1, *[1] * (x.ndim - 1)), gradients)
-        return gradients, mean_weight, {name: mean.mean() for name, mean in means.items()}
+        return gradients, state, {name: mean.mean() for name, mean in means.items()}
 
     def update(
         self, train: TrainState, batch: Trajectory, real: Array, clock: Clock, ages: Array = None
     ) -> tuple[TrainState, Metrics]:
-        settings, (mixing, target, (of_network, of_mixer), _) = self.settings, train.state
-        gradients, mean_weight, metrics = self._gradients(train, batch, real, ages)
+        gradients, state, metrics = self._gradients(train, batch, real, ages)
+        settings, (mixing, target, (of_network, of_mixer), *_) = self.settings, state
         train, of_network, more = self.descend(
             train, of_network, gradients[0], lambda: batch, clock
         )
@@ -198,7 +213,7 @@ class QLearning(Algorithm):
             )
         online = train.policy.weights, mixing
         target = updates.synchronised(settings, target, online, train.updates)
-        state = QLearningState(mixing, target, (of_network, of_mixer), mean_weight)
+        state = state._replace(mixing=mixing, target=target, optimisers=(of_network, of_mixer))
         return train._replace(state=state), metrics | more
 
     def learn(

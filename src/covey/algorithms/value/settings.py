@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+from covey.algorithms import defaults
 from covey.algorithms.settings import (
     ActionValueSettings,
     MinibatchSettings,
@@ -12,12 +13,17 @@ from covey.config.fields import Layers, Steps, Width, setting, switch
 from covey.config.settings import DENSE_HEAD, Draft
 from covey.core.spec import TeamSpec
 
+SLOTS_IN_A_BATCH = 256
+
 
 class QLearningSettings(ReplaySettings, ActionValueSettings, ValueLossSettings, MinibatchSettings):
     kinds: ClassVar[tuple[str, ...]] = ("q_learning",)
 
     q_hidden_size: Layers = setting((64,), "The Q network's last dense layers.", needs=DENSE_HEAD)
     double_q: bool = setting(True, "Let the online network choose the next action.")
+    use_value_centring: bool = setting(
+        False, "Follow the values' mean with one number, so that the network learns the rest."
+    )
     replay: bool = setting(True, "Learn from a buffer, not the latest rollout alone.")
     importance_sampling: bool = setting(
         False, "Weight old steps by how likely the teammates' actions are now. Mixers refuse it."
@@ -34,6 +40,20 @@ class QLearningSettings(ReplaySettings, ActionValueSettings, ValueLossSettings, 
     def choose_defaults(cls, draft: Draft, team: TeamSpec | None) -> None:
         if team and team.turn_based:  # a waiting agent's value must depend on the move it made
             draft.default(use_last_action=True)
+        defaults.choose_learning(draft, team)
+        steps, one_step = draft.running_steps, draft.importance_sampling
+        one_step = one_step or draft.sequence_length == 1 or draft.values.get("td_lambda") == 0
+        draft.default(td_lambda=0.0 if one_step else 0.3, use_value_centring=True)
+        draft.default(learning_rate=1.5e-3, grad_clip_norm=10.0, sync_frequency=20)
+        if draft.sequence_length:
+            draft.default(horizon_size=min(draft.sequence_length, 8))
+        defaults.choose_rollouts(draft, team, max(steps**0.5, 256) / 2, 8)
+        sequences = defaults.has_memory(draft) or not one_step
+        length = draft.sequence_length or (draft.horizon_size if sequences else 1)
+        draft.default(batch_size=defaults.power_of_two(SLOTS_IN_A_BATCH / length, 8, 256))
+        slots = max(draft.batch_size * length / 2, SLOTS_IN_A_BATCH)
+        between = slots / 2 / defaults.reuse(draft, team) ** 2
+        draft.default(training_frequency=defaults.power_of_two(between, 4, 512))
         super().choose_defaults(draft, team)
 
     @property

@@ -4,8 +4,8 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from covey.algorithms.registry import AUTO
 from covey.algorithms.config_keys import task_keys
+from covey.algorithms.registry import AUTO
 from covey.compat.xuance.configs import find_model
 from covey.config.settings import Settings
 from covey.core.errors import RunError
