@@ -41,7 +41,9 @@ def choose_learning(draft: Draft, team: TeamSpec | None) -> None:
     """
     length = episode_length(team)
     gamma = min(max(1 - 0.6 / length, 0.975), 0.995)
-    scheduled(draft, "gamma", "start_gamma", min(max(1 - length**-0.5, 0.8), 0.95), gamma)
+    # A short-sighted start drives a continuous action to a bound, from which it is slow to return.
+    shortest = 0.95 if team and team.action_kind == "box" else 0.8
+    scheduled(draft, "gamma", "start_gamma", min(max(1 - length**-0.5, shortest), 0.95), gamma)
     draft.default(schedule_steps=max(draft.running_steps * 4 // 5, 1))
     draft.default(optimizer="muon", use_layer_norm=True)
 

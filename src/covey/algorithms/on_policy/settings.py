@@ -64,9 +64,9 @@ class ActorCriticSettings(ValueLossSettings, MinibatchSettings, ActorSettings):
         defaults.choose_rollouts(draft, team, slots, defaults.power_of_two(horizon, least, 64))
         draft.default(learning_rate=2e-3, n_minibatch=2)
         if team and team.action_kind == "box":
-            defaults.scheduled(draft, "ent_coef", "start_ent_coef", 0.05, 0.002)
+            defaults.scheduled(draft, "ent_coef", "start_ent_coef", 0.04, 0.0005)
             if not draft.init_from:
-                defaults.scheduled(draft, "min_std", "start_min_std", 0.5, 0.05)
+                defaults.scheduled(draft, "min_std", "start_min_std", 0.5, 0.03)
         defaults.scheduled(draft, "ent_coef", "start_ent_coef", 0.06, 0.01)
         super().choose_defaults(draft, team)
 
