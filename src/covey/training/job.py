@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -63,7 +63,8 @@ def task_facts(task: Task, source: Any) -> dict[str, Any]:
     """What `fit_to_task` is told of a task. A study's workers send it to the study."""
     # To one digit, so that a machine's noise seldom changes a choice.
     cost = float(f"{getattr(task, 'step_seconds', 0):.0e}")
-    return {"team": task.spec, "step_cost": cost, "preset_of": built_in_name(source)}
+    team = replace(task.spec, max_steps=task.spec.max_steps or getattr(task, "episode_steps", None))
+    return {"team": team, "step_cost": cost, "preset_of": built_in_name(source)}
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ class ActorCriticSettings(ValueLossSettings, MinibatchSettings, ActorSettings):
         slots = cls.rollout_share * max(draft.running_steps**0.5, 256)
         least = int(16 * cls.rollout_share)
         defaults.choose_rollouts(draft, team, slots, defaults.power_of_two(horizon, least, 64))
-        draft.default(learning_rate=2e-3, n_minibatch=2)
+        draft.default(learning_rate=3e-3, n_minibatch=2)
         if team and team.action_kind == "box":
             defaults.scheduled(draft, "ent_coef", "start_ent_coef", 0.04, 0.0005)
             if not draft.init_from:
@@ -134,6 +134,7 @@ class IPPOSettings(GAESettings):
 
     @classmethod
     def choose_defaults(cls, draft: Draft, team: TeamSpec | None) -> None:
+        draft.default(learning_rate=2e-3)
         draft.default(n_epochs=min(math.ceil(2 * defaults.reuse(draft, team)), 8), n_minibatch=4)
         super().choose_defaults(draft, team)
 
@@ -166,7 +167,8 @@ class QCriticSettings(ActionValueSettings, PolicyGradientSettings):
         # they would make the policy sure of itself before the critic had tried the other actions.
         defaults.scheduled(draft, "ent_coef", "start_ent_coef", 0.6, 0.15)
         defaults.scheduled(draft, "td_lambda", "start_lambda", 0.2, 0.6)
-        draft.default(n_minibatch=4, sync_frequency=1, start_greedy=0.1, end_greedy=0.02)
+        draft.default(learning_rate=2e-3, n_minibatch=4, sync_frequency=1)
+        draft.default(start_greedy=0.1, end_greedy=0.02)
         super().choose_defaults(draft, team)
 
 

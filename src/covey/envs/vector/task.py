@@ -26,7 +26,7 @@ from covey.envs.vector.pool import PythonPool
 from covey.envs.vector.probe import PLAIN_PACKAGES
 from covey.envs.vector.remote import RemoteEnvs, WorkerSet
 
-LEAST_TRIAL_STEPS, TRIAL_STEPS = 10, 200
+LEAST_TRIAL_STEPS, TRIAL_STEPS, TRIAL_EPISODES = 10, 200, 3
 TRIAL_SECONDS = 2.0
 SECONDS_PER_WORKER = 100e-6
 """Roughly what it costs, on each step, to wake one worker and collect its answer."""
@@ -82,6 +82,7 @@ class PythonTask:
         times: list[float] = []
         seen: set[str] = set()
         played: list[Observation] = []
+        ends: list[int] = []
         rng = np.random.default_rng(0)
         brief = config.factory.package in PLAIN_PACKAGES
         try:
@@ -92,8 +93,9 @@ class PythonTask:
                     observation, outcome = pool.step(actions)
                     times.append(time.monotonic() - began)
                     played += [observation] * (len(played) < LEAST_TRIAL_STEPS)
-                    ended = outcome.terminated[0] or outcome.truncated[0]
-                    if (ended and len(times) >= LEAST_TRIAL_STEPS) or sum(times) > TRIAL_SECONDS:
+                    ends += [len(times)] * bool(outcome.terminated[0] or outcome.truncated[0])
+                    enough = len(ends) >= TRIAL_EPISODES and len(times) >= LEAST_TRIAL_STEPS
+                    if enough or sum(times) > TRIAL_SECONDS:
                         break
         except TaskError as error:
             failure = str(error).splitlines()[0]
@@ -111,6 +113,9 @@ class PythonTask:
                 if key not in seen
             )
         self.step_seconds = float(np.median(times)) if times else 1.0
+        # Starting an episode takes a slot. Lengths that vary say little about a trained team's.
+        lengths = set(np.diff([-1, *ends]).tolist())
+        self.episode_steps = lengths.pop() - 1 if len(lengths) == 1 < len(ends) else None
         self._missing_keys = set(wanted) - seen
         self._check_origins(played)
 
