@@ -137,9 +137,7 @@ def test_a_presets_values_follow_the_users():
 
     assert settle("qmix", start_greedy=0.01).end_greedy == 0.01
     assert settle("coma", end_greedy=0.9).start_greedy == 0.9
-    usual = settle("coma")
-    slower = settle("coma", learning_rate=usual.learning_rate / 100)
-    assert slower.learning_rate_critic == pytest.approx(usual.learning_rate_critic / 100)
+    assert settle("coma", learning_rate=1e-5).learning_rate_critic is None  # so it follows
     plain, weighted = settle("iql", "smax/3m"), settle("iql", "smax/3m", importance_sampling=True)
     assert (weighted.sequence_length, weighted.td_lambda) == (plain.sequence_length, 0)
 

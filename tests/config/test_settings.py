@@ -26,7 +26,9 @@ def test_later_layers_win(tmp_path):
     assert chosen.settings.gamma == 0.25
     assert chosen.settings.parallels == 7
     assert chosen.settings.env_args == {"N": 5, "max_cycles": 9}
-    assert chosen.settings.horizon_size == presets.preset(SPREAD, ("v_critic",))["horizon_size"]
+    assert (
+        chosen.settings.horizon_size == presets.preset(SPREAD, ("policy_gradient",))["horizon_size"]
+    )
     assert chosen.settings.keep_checkpoints == Settings.model_fields["keep_checkpoints"].default
 
 

@@ -2,13 +2,41 @@
 
 from collections.abc import Iterator
 
+from covey.algorithms.defaults import DEAR_STEP
 from covey.algorithms.registry import ALGORITHMS
 from covey.core.spec import TeamSpec
 
+FEW_STEPS, FEW_EPISODES = 500_000, 1000
 
-def candidates(team: TeamSpec | None, steps: int, step_cost: float) -> Iterator[tuple[str, str]]:
-    """Algorithms with the reason for each, best first. The first that can run is taken."""
-    yield "ippo", "PPO learns the most in a given time where steps are cheap"
-    for name in ("mappo", "vdn", *ALGORITHMS):
+
+def candidates(
+    team: TeamSpec | None, steps: int = 0, step_cost: float = 0, reward_density: float = 0
+) -> Iterator[tuple[str, str]]:
+    """Algorithms with the reason for each, best first. The first that can run is taken.
+
+    `reward_density` is the share of a random team's steps in which the reward changes.
+    """
+    reason = "steps are cheap, and PPO learns the most in a given time"
+    if team and step_cost:
+        slow = step_cost >= DEAR_STEP
+        few = steps <= FEW_STEPS
+        if team.action_kind == "box":  # an episode that a trial could not measure may be long
+            few = steps <= FEW_EPISODES * (team.max_steps or 1000)
+        scarce = f"a step takes about {step_cost * 1000:g} ms" if slow else "the budget is small"
+        replays = f"{scarce}, so it learns from each step many times, by replay"
+        if team.image_shape:
+            reason = "learning from images takes longer than playing, so replay would not pay"
+        elif (slow or few) and team.action_kind == "box":
+            yield "masac", f"actions are continuous and {replays}"
+            reason = "masac cannot take this task with these settings"
+        elif (slow or few) and team.action_kind == "discrete" and reward_density >= 0.5:
+            yield "vdn", f"rewards are dense and {replays}"
+            reason = "vdn cannot take this task with these settings"
+        elif (slow or few) and team.action_kind == "discrete":
+            reason = "rewards are rare, and PPO explores better than Q-learning does"
+        elif slow:
+            reason = "the learners that replay cannot take these actions"
+    yield "ippo", reason
+    for name in ("mappo", "vdn", "masac", *ALGORITHMS):
         if ALGORITHMS[name].built_in:
             yield name, "it is the first choice that takes the settings that you gave"

@@ -8,6 +8,7 @@ from covey.core.spec import TeamSpec
 USUAL_EPISODE = 100
 """Stands in for an episode's length where that is not known."""
 LONGEST_SEQUENCE = 128
+DEAR_STEP = 2e-3
 MOST_IMAGES, FEWEST_ENVIRONMENTS = 4096, 8
 
 
@@ -71,6 +72,8 @@ def reuse(draft: Draft, team: TeamSpec | None) -> float:
     """
     if team and team.image_shape:  # learning from images costs more than simulating them
         return 1.0
-    cost = draft.step_cost or 0
-    by_cost = 4.0 if cost >= 1e-3 else 2.0 if cost else 0.0
-    return max((1e6 / draft.running_steps) ** 0.5, by_cost)
+    cheap = (1e6 / draft.running_steps) ** 0.5
+    if not draft.step_cost:
+        return cheap
+    # One threshold, so that noise in the timing seldom changes a run.
+    return max(2**0.5 * cheap, 4.0 if draft.step_cost >= DEAR_STEP else 2.0)

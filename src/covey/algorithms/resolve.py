@@ -65,7 +65,7 @@ def resolve(
     check_task(task, given.get("env_args", {}))
     entry = find_algorithm(given["algo"])
     if entry is AUTO:
-        (settings, notices), _ = _pick(given, candidates(None, 0, 0), tuned=tuned)
+        (settings, notices), _ = _pick(given, candidates(None), tuned=tuned)
         return Resolved(settings.replacing({"algo": AUTO.name}) if tuned else settings, notices)
     kind, given["algo"] = settings_class(entry, given), entry.name
     for name in given.keys() - kind.model_fields.keys() & setting_names().keys():
@@ -124,6 +124,7 @@ def fit_to_task(
     team: TeamSpec,
     step_cost: float = 0.0,
     preset_of: str | None = None,
+    reward_density: float = 0.0,
     say: Callable[[str], None] = lambda _: None,
 ) -> Settings:
     """The settings of a new run, with what the user left open chosen for this task, for good.
@@ -132,7 +133,7 @@ def fit_to_task(
     """
     given = {"step_cost": step_cost} | settings.given()
     if settings.algo == AUTO.name:
-        choices = candidates(team, settings.running_steps, given["step_cost"] or 0)
+        choices = candidates(team, settings.running_steps, given["step_cost"] or 0, reward_density)
         (settings, _), reason = _pick(given, choices, team=team, preset_of=preset_of)
         say(f"auto picked {settings.algo}: {reason}.")
     elif len(settings.given()) < len(type(settings).model_fields):

@@ -64,7 +64,8 @@ def task_facts(task: Task, source: Any) -> dict[str, Any]:
     # To one digit, so that a machine's noise seldom changes a choice.
     cost = float(f"{getattr(task, 'step_seconds', 0):.0e}")
     team = replace(task.spec, max_steps=task.spec.max_steps or getattr(task, "episode_steps", None))
-    return {"team": team, "step_cost": cost, "preset_of": built_in_name(source)}
+    measured = {"step_cost": cost, "reward_density": getattr(task, "reward_density", 0.0)}
+    return {"team": team, "preset_of": built_in_name(source)} | measured
 
 
 @dataclass(frozen=True)

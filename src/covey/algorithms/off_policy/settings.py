@@ -3,6 +3,7 @@
 import math
 from typing import Any, ClassVar
 
+from covey.algorithms.defaults import has_memory, power_of_two
 from covey.algorithms.settings import ACTION_KINDS, ReplaySettings, ValueLossSettings
 from covey.config.fields import MOST_STEPS, Fraction, Layers, Positive, Steps, setting, switch
 from covey.config.settings import ActorSettings, Draft
@@ -14,11 +15,6 @@ UPDATE_SECONDS = 0.003
 """About what an update of the wider networks takes on one core."""
 UPDATES, UPDATES_IN_PYTHON, MOST_UPDATES_A_STEP = 30_000, 150_000, 8
 SLOTS_IN_A_BATCH, SLOTS_IN_A_TRACE, LONGEST_ROLLOUT = 128, 4, 32
-
-
-def _power_of_two(value: float, most: int) -> int:
-    """The nearest one from 1 to `most`."""
-    return min(int(2 ** round(math.log2(max(value, 1)))), most)
 
 
 def _updates_a_step(steps: int, step_cost: float) -> float:
@@ -50,22 +46,22 @@ class OffPolicySettings(ReplaySettings, ValueLossSettings, ActorSettings):
     def choose_defaults(cls, draft: Draft, team: TeamSpec | None) -> None:
         steps, cost = draft.running_steps, draft.step_cost or 0.0
         episode = (team and team.max_steps) or 1000
-        draft.default(use_obsnorm=True, use_rewnorm=True, use_layer_norm=True)
+        draft.default(use_layer_norm=True)
         if team and team.turn_based:  # a waiting agent's value must depend on the move it made
             draft.default(use_last_action=True)
         if "training_frequency" not in draft.values:
             rate = _updates_a_step(steps, cost)
             draft.default(
-                training_frequency=_power_of_two(1 / rate, 2**16),
-                gradient_steps=_power_of_two(rate, MOST_UPDATES_A_STEP),
+                training_frequency=power_of_two(1 / rate, 1, 2**16),
+                gradient_steps=power_of_two(rate, 1, MOST_UPDATES_A_STEP),
             )
         # Each environment plays some episodes, and a rollout is a small part of the run.
         most = 8 if cost else 64
-        draft.default(parallels=_power_of_two(steps / max(20 * episode, 10_000), most))
+        draft.default(parallels=power_of_two(steps / max(20 * episode, 10_000), 1, most))
         width = 256 if cost else 128
         draft.default(actor_hidden_size=(width // 2,) * 2, critic_hidden_size=(width,) * 2)
         draft.default(td_lambda=0.0 if draft.sequence_length == 1 else 0.7)
-        if draft.use_rnn or draft.memory != "gru":
+        if has_memory(draft):
             horizon = min(episode + 1, draft.sequence_length or LONGEST_ROLLOUT)
             draft.default(horizon_size=horizon)
             length = draft.sequence_length or draft.horizon_size

@@ -135,7 +135,7 @@ class IPPOSettings(GAESettings):
     @classmethod
     def choose_defaults(cls, draft: Draft, team: TeamSpec | None) -> None:
         draft.default(learning_rate=2e-3)
-        draft.default(n_epochs=min(math.ceil(2 * defaults.reuse(draft, team)), 8), n_minibatch=4)
+        draft.default(n_epochs=min(math.ceil(2 * defaults.reuse(draft, team)), 6), n_minibatch=4)
         super().choose_defaults(draft, team)
 
 

@@ -48,8 +48,9 @@ class QLearningSettings(ReplaySettings, ActionValueSettings, ValueLossSettings, 
         if draft.sequence_length:
             draft.default(horizon_size=min(draft.sequence_length, 8))
         defaults.choose_rollouts(draft, team, max(steps**0.5, 256) / 2, 8)
-        sequences = defaults.has_memory(draft) or not one_step
-        length = draft.sequence_length or (draft.horizon_size if sequences else 1)
+        if not defaults.has_memory(draft):
+            draft.default(sequence_length=1 if one_step else 4)
+        length = draft.sequence_length or draft.horizon_size
         draft.default(batch_size=defaults.power_of_two(SLOTS_IN_A_BATCH / length, 8, 256))
         slots = max(draft.batch_size * length / 2, SLOTS_IN_A_BATCH)
         between = slots / 2 / defaults.reuse(draft, team) ** 2

@@ -83,6 +83,7 @@ class PythonTask:
         seen: set[str] = set()
         played: list[Observation] = []
         ends: list[int] = []
+        rewards: list[float] = []
         rng = np.random.default_rng(0)
         brief = config.factory.package in PLAIN_PACKAGES
         try:
@@ -93,6 +94,7 @@ class PythonTask:
                     observation, outcome = pool.step(actions)
                     times.append(time.monotonic() - began)
                     played += [observation] * (len(played) < LEAST_TRIAL_STEPS)
+                    rewards.append(float(outcome.rewards.sum()))
                     ends += [len(times)] * bool(outcome.terminated[0] or outcome.truncated[0])
                     enough = len(ends) >= TRIAL_EPISODES and len(times) >= LEAST_TRIAL_STEPS
                     if enough or sum(times) > TRIAL_SECONDS:
@@ -116,6 +118,7 @@ class PythonTask:
         # Starting an episode takes a slot. Lengths that vary say little about a trained team's.
         lengths = set(np.diff([-1, *ends]).tolist())
         self.episode_steps = lengths.pop() - 1 if len(lengths) == 1 < len(ends) else None
+        self.reward_density = np.count_nonzero(np.diff(rewards)) / max(len(rewards), 1)
         self._missing_keys = set(wanted) - seen
         self._check_origins(played)
 
