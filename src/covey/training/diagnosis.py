@@ -63,7 +63,7 @@ class _History:
         paid = [row[name] for row in self.rows for name in ("return", "mean_reward") if name in row]
         if self.progress < REWARD_PATIENCE or not paid:
             return None
-        scores = paid + [row["random_return"] for row in self.evaluations]
+        scores = paid + [row["random_return"] for row in self.evaluations if "random_return" in row]
         alike = len(paid) > 1 and all(math.isclose(x, paid[0], rel_tol=1e-5) for x in scores)
         if any(paid) and not alike:
             return None
