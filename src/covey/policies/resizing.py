@@ -70,7 +70,8 @@ def _with_ids(network: Network, old: PolicySpec, new: PolicySpec, originals: lis
         raise _Obstacle(f"its own {first} reads their ids; train with use_agent_id=false")
     if first == "memory":
         return replace(network, memory=part._replace(gates=tuple(map(with_rows, part.gates))))
-    return replace(network, **{first: (with_rows(part[0]), *part[1:])})
+    layers = (with_rows(part[0]), *part[1:])
+    return replace(network, layers=layers) if shape.layers else replace(network, head=layers)
 
 
 def _resized(policy: Policy, team: TeamSpec, use_agent_id: bool) -> Policy:
