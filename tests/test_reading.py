@@ -223,5 +223,5 @@ def test_a_large_first_reading_is_not_taken_for_an_origin():
 )
 def test_a_large_team_with_images_plays_fewer_environments(agents, shape, given, parallels):
     spec = team([Box(shape)] * agents, [Discrete(2)] * agents, map(str, range(agents)))
-    settings = resolve({"algo": "ippo", "task": "python/a:b"}, given).settings
+    settings = resolve({"algo": "ippo", "task": "python/a:b", "horizon_size": 16}, given).settings
     assert fit_to_task(settings, spec).parallels == parallels

@@ -139,7 +139,9 @@ def test_a_presets_values_follow_the_users():
     assert settle("coma", end_greedy=0.9).start_greedy == 0.9
     assert settle("coma", learning_rate=1e-5).learning_rate_critic is None  # so it follows
     plain, weighted = settle("iql", "smax/3m"), settle("iql", "smax/3m", importance_sampling=True)
-    assert (weighted.sequence_length, weighted.td_lambda) == (plain.sequence_length, 0)
+    assert weighted.td_lambda == 0 < plain.td_lambda
+    slots = {each.batch_size * each.sequence_length for each in (plain, weighted)}
+    assert len(slots) == 1  # so that the two can be compared
 
 
 class Stateful(gymnasium.Env):
