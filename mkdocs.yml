@@ -38,6 +38,7 @@ nav:
   - Tutorial: docs/tutorial.md
   - Guides:
       - docs/own-environment.md
+      - docs/defaults.md
       - docs/units.md
       - docs/runs.md
       - docs/metrics.md
