@@ -62,6 +62,7 @@ def test_counts_read_as_people_write_them(written):
         ({"algo": "iql", "coordination": "message"}, "cannot learn messages"),
         ({"algo": "qmix", "individual_rewards": True}, "use iql"),
         ({"algo": "vdn", "importance_sampling": True}, "use iql"),
+        ({"algo": "iql", "fingerprint": True, "overlap": True}, "needs overlap=false"),
         ({"algo": "qplex", "individual_rewards": True}, "use iql"),
         ({"algo": "happo", "use_parameter_sharing": "group"}, "one agent at a time"),
         ({"algo": "happo", "individual_rewards": True}, "the team's return"),

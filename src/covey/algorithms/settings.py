@@ -163,6 +163,8 @@ class ReplaySettings(Settings):
             start = min(start, steps // 10)
         return super().completed() | {
             "sequence_length": self.length,
+            # Replay makes learning cost about as much as simulating, and is old already.
+            "overlap": self.uses_replay and bool(self.step_cost),
             "start_training": start,
             "training_frequency": max(min(self.training_frequency, steps - start), 1),
             "buffer_size": self.buffer_size and max(self.buffer_size, 4 * self.smallest_buffer),

@@ -258,6 +258,12 @@ class MachineSettings(SettingGroup):
         host=True,
         needs=OUTSIDE_TASK,
     )
+    overlap: bool = setting(
+        False,
+        "Play the next rollout of a Python environment while learning from the last. Unset, it is "
+        "on for learners with replay.",
+        needs=OUTSIDE_TASK,
+    )
     step_cost: Number | None = setting(
         None,
         "Seconds that a step of the task takes, from which some defaults follow. Unset, it is "

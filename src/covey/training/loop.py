@@ -86,6 +86,8 @@ class TrainingLoop:
         self.display.say(f"{settings.algo} on {settings.task}, using {describe(trainer.devices)}")
         for line in describe_images(trainer.policy_spec.team):
             self.display.say(line)
+        if settings.overlap and settings.applies("overlap") and trainer.step.env is not None:
+            self.display.say("Note: overlap has no effect on a compiled task", always=True)
         for notice in task_notices(task, settings.task, trainer.algorithm.reads_state):
             self.display.say(f"Note: {notice}", always=True)
 

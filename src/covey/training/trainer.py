@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -15,6 +15,7 @@ from covey.algorithms.registry import find_algorithm
 from covey.config.settings import Settings
 from covey.core.errors import RunError, SettingsError
 from covey.core.garbage import collector_paused
+from covey.core.trajectories import Array
 from covey.envs.adapters.compiled import check_compiled
 from covey.envs.base import Env
 from covey.envs.preprocessing import as_configured, as_trained, read_as
@@ -24,11 +25,11 @@ from covey.networks.parts import blaming
 from covey.policies.policy import Policy
 from covey.policies.resizing import resized
 from covey.policies.spec import PolicySpec
-from covey.storage.run_state import Common, Faults, PerEnv, RunState
+from covey.storage.run_state import Common, Cursor, Faults, PerEnv, RunState
 from covey.training import limits, memory, sample
 from covey.training.devices import choose_devices, compile_for, start_jax
 from covey.training.first_state import first_common, trajectory_shapes
-from covey.training.rollout import Collector, PoolSteps, zeros
+from covey.training.rollout import Collector, PoolSteps, Slot, zeros
 from covey.training.step import TrainStep, numbers_of
 
 # Separate random streams from one seed.
@@ -161,6 +162,8 @@ class Trainer:
         self.state = jax.device_put(state, self.step.placement, may_alias=False)
         self.steps, self._rollouts = int(state.common.steps), int(state.common.rollouts)
         self._fits_scaling = np.array(state.common.fits_scaling)
+        # With overlap, the rollout that has been played and not yet learned from.
+        self._ahead: tuple[Cursor, Array, Slot] | None = None
 
     def restore(self, state: RunState, metric_names: tuple[str, ...] | None = None) -> None:
         """Go on from a stored state. Python environments start new episodes."""
@@ -199,18 +202,23 @@ class Trainer:
         numbers, first = numbers_of(self.settings), self._rollouts
         last = min(first + most_rollouts, 2**31 - 1)
         while self.steps < until and self._rollouts < last:
-            fit_at = sample.next_fit(self._rollouts) if self._fits_scaling.any() else math.inf
             if self._pool is None:
-                stop = np.int32(min(last, fit_at))
-                self.state = self.execute(self.state, numbers, np.int32(until), stop)
+                stop = np.int32(min(last, self._next_fit))
+                self._move_to(self.execute(self.state, numbers, np.int32(until), stop))
             else:
                 self._learn_from_pool(self._pool, numbers, between)
-            common = self.state.common
-            self._check(Faults(*map(np.asarray, common.faults)), int(common.steps))
-            self.steps, self._rollouts = int(common.steps), int(common.rollouts)
-            if self._rollouts == fit_at:
-                self._fit_scaling()
         return self._rollouts - first
+
+    @property
+    def _next_fit(self) -> float:
+        return sample.next_fit(self._rollouts) if self._fits_scaling.any() else math.inf
+
+    def _move_to(self, state: RunState) -> None:
+        self.state, common, fit_at = state, state.common, self._next_fit
+        self._check(Faults(*map(np.asarray, common.faults)), int(common.steps))
+        self.steps, self._rollouts = int(common.steps), int(common.rollouts)
+        if self._rollouts == fit_at:
+            self._fit_scaling()
 
     def _fit_scaling(self) -> None:
         common, per_env = self.state
@@ -226,13 +234,32 @@ class Trainer:
         common, per_env = self.state
         # One device plays, as each call of the policy is too small to share. All of them learn.
         policy = jax.tree.map(lambda leaf: leaf.addressable_data(0), common.train.policy)
-        start = jax.tree.map(np.array, per_env.cursor)
-        cursor, slots = self.collector.collect_slots(pool, policy, start, between=between)
-        cursor = jax.device_put(cursor, self.step.placement.per_env, may_alias=False)
-        played = jax.device_put((start.memory, slots), self.step.played_placement)
-        self.state = self.execute(
-            RunState(common, per_env._replace(cursor=cursor)), numbers, *played
+
+        def play(policy: Policy, start: Cursor) -> tuple[Cursor, Array, Slot]:
+            start = jax.tree.map(np.array, start)
+            cursor, slots = self.collector.collect_slots(pool, policy, start, between=between)
+            return cursor, start.memory, slots
+
+        (cursor, *played), self._ahead = self._ahead or play(policy, per_env.cursor), None
+        steps = self.steps + (~played[1].timestep.ended).sum()
+        placed = jax.device_put(cursor, self.step.placement.per_env, may_alias=False)
+        learn = partial(
+            self.execute,
+            RunState(common, per_env._replace(cursor=placed)),
+            numbers,
+            *jax.device_put(tuple(played), self.step.played_placement),
         )
+        is_last = self.steps < self.settings.running_steps <= steps
+        if is_last or not self.settings.overlap:
+            self._move_to(learn())
+            return
+        policy = jax.device_put(policy, may_alias=False)  # learning overwrites the state's
+        with ThreadPoolExecutor(1) as thread:  # JAX runs the calls of one thread in order
+            learning = thread.submit(learn)
+            try:
+                self._ahead = play(policy, cursor)
+            finally:  # what is learned is kept, even if playing is given up
+                self._move_to(learning.result())
 
     def _check(self, faults: Faults, steps: int) -> None:
         where = f"in the rollout that ended at step {steps:,}"

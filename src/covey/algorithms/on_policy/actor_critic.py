@@ -213,6 +213,17 @@ class ActorCritic(Algorithm):
             entropy = entropy + speech.entropy()
         return log_probs, entropy, choices
 
+    def without_lag(self, policy: Policy, batch: Batch, memory: Array) -> Batch:
+        """A batch that an older policy played, weighted as if `policy` had.
+
+        PPO then clips its ratio around `policy`, so the lag does not use up the range (Hilton et
+        al. 2022, arXiv 2110.00641).
+        """
+        log_probs = self.judge(policy, batch, memory)[0]
+        moved = jnp.where(batch.actor_weights > 0, log_probs - batch.log_probs, 0)
+        weights = jnp.exp(jnp.minimum(moved, LARGEST_LOG_RATIO))
+        return batch._replace(log_probs=log_probs, advantages=weights * batch.advantages)
+
     def actor_loss(self, policy: Policy, batch: Batch, memory: Array) -> tuple[Array, Metrics]:
         settings, (log_probs, entropy, choices) = self.settings, self.judge(policy, batch, memory)
         counted = batch.actor_weights > 0
@@ -253,6 +264,8 @@ class ActorCritic(Algorithm):
         train, whole, explained = self.prepare(
             train._replace(per_env=None), rollout, estimates, inputs
         )
+        if self.settings.overlap:
+            whole = self.without_lag(train.policy, whole, rollout.memory)
         train, metrics = self.optimise(train, rollout, whole, critic_memory, clock)
         train = train._replace(policy=self._still_exploring(train.policy), per_env=next_memory)
         return train, metrics | {"explained_variance": explained}

@@ -72,6 +72,7 @@ class QLearningSettings(ReplaySettings, ActionValueSettings, ValueLossSettings, 
     def completed(self) -> dict[str, Any]:
         values = super().completed()
         values["fingerprint_steps"] = self.fingerprint_steps or self.running_steps
+        values["overlap"] &= not self.fingerprint
         if self.importance_sampling:
             values["replay"] = True
         if self.importance_sampling or (self.replay and self.sequence_length == 1):
@@ -85,6 +86,9 @@ class QLearningSettings(ReplaySettings, ActionValueSettings, ValueLossSettings, 
             ),
             "importance_sampling corrects one step at a time, so it needs td_lambda=0": (
                 self.importance_sampling and self.td_lambda > 0
+            ),
+            "a fingerprint must be that of the policy that played, so it needs overlap=false": (
+                self.fingerprint and self.overlap
             ),
             "td_lambda needs sequences of more than one step; raise sequence_length": (
                 self.replay and self.td_lambda > 0 and self.length == 1
