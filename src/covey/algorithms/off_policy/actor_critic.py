@@ -28,7 +28,7 @@ LARGEST_TARGET_NOISE = 2.5
 """In standard deviations."""
 SATURATED, SATURATION_WEIGHT = 3.0, 0.01
 """Past this output a tanh or a softmax has hardly any gradient, so a penalty draws it back."""
-TEMPERATURE_RATE = 0.005
+TEMPERATURE_RATE, LEVEL_RATE = 0.005, 0.1
 TEMPERATURE_RANGE = (1e-5, 1e5)
 
 
@@ -198,18 +198,26 @@ class OffPolicyActorCritic(Algorithm):
 
     def critic_loss(
         self, critics: Critics, train: TrainState, batch: Trajectory, memory: Array, targets: Array
-    ) -> tuple[Array, Metrics]:
-        """The sum over the batch, and the sums for each agent or for the team."""
+    ) -> tuple[Array, tuple[Metrics, Array, Array]]:
+        """The sum over the batch, with the metrics' sums, the mean errors and the count of steps.
+
+        The mean error is left to the critics' `level`. Values can be a hundred times a reward, and
+        weights that were large enough to make that would magnify every change in the features.
+        """
         situation = critics.situation(train, without_last_slot(batch.timesteps), memory)[0]
         values = critics(situation, batch.actions, train.policy)
         if not self.spec.continuous:
             values = jax.vmap(pick, (0, None))(values, batch.actions)
+        errors, played = values - targets, batch.played[..., :1]
+        each = jax.vmap(_sums, (0, None))(jax.lax.stop_gradient(errors), played)
+        total, count = self.shards.sum((each, played.sum(dtype="f4")))
+        too_high = total / (count + 1)  # so that a batch of one still teaches the heads
         terms = {
-            "critic_loss": value_loss(self.settings, values - targets).mean(0),
+            "critic_loss": value_loss(self.settings, errors - too_high[:, None, None]).mean(0),
             "q_value": values.mean(0) * train.reward_unit,
         }
-        sums = {name: _sums(term, batch.played[..., :1]) for name, term in terms.items()}
-        return sums["critic_loss"].sum(), sums
+        sums = {name: _sums(term, played) for name, term in terms.items()}
+        return sums["critic_loss"].sum(), (sums, too_high, count)
 
     def _move_actor(
         self, train: TrainState, batch: Trajectory, memory: Array, noise: Array, clock: Clock
@@ -242,8 +250,10 @@ class OffPolicyActorCritic(Algorithm):
         """One step of the critics. It gives them, their optimisers and the metrics."""
         settings, critics, (of_encoder, of_heads) = self.settings, *train.state[:2]
         targets = self.targets(train, batch, memory, noise)
-        own = jax.grad(self.critic_loss, has_aux=True)(critics, train, batch, memory, targets)
-        (gradients, sums), count = self.shards.sum((own, batch.played[..., 0].sum(dtype="f4")))
+        gradients, (sums, too_high, count) = jax.grad(self.critic_loss, has_aux=True)(
+            critics, train, batch, memory, targets
+        )
+        gradients, sums = self.shards.sum((gradients, sums))
         rate = settings.learning_rate_critic
         rate = settings.learning_rate if rate is None else rate
         rate *= settings.learning_rate_factor(clock.before)
@@ -260,7 +270,9 @@ class OffPolicyActorCritic(Algorithm):
         )
         metrics = {name: total.mean() / jnp.maximum(count, 1) for name, total in sums.items()}
         metrics["critic_grad_norm"] = norm
-        return replace(critics, encoder=encoder, heads=heads), (of_encoder, of_heads), metrics
+        level = critics.level - LEVEL_RATE * too_high
+        critics = replace(critics, encoder=encoder, heads=heads, level=level)
+        return critics, (of_encoder, of_heads), metrics
 
     def _noise(self, key: Array, slots: int) -> Array:
         """[slot, env, agent, ...], the same on any number of devices."""

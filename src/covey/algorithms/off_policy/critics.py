@@ -32,6 +32,8 @@ class Critics(eqx.Module):
     encoder: Network | None
     """Sums up each agent's history for all the heads, where there are images or a memory."""
     heads: tuple[Network, ...]
+    level: Array
+    """[critic, agent or 1]: added to every value. The heads learn only how values differ."""
     view: View = eqx.field(static=True)
 
     @classmethod
@@ -60,12 +62,13 @@ class Critics(eqx.Module):
                 situation[0], spec.no_actions(1, 1, team.n_agents), train.policy
             )
 
-        inputs = jax.eval_shape(read, cls(encoder, (), view), train)
         sharing = Sharing((0,)) if view == "team" else spec.sharing
+        level = np.zeros((count, len(sharing.set_of_agent)), np.float32)
+        inputs = jax.eval_shape(read, cls(encoder, (), level, view), train)
         gains = np.zeros(1 if spec.continuous else 1 + team.action_slots.shape[1])
         shape = replace(shape, head_layers=layers)
         heads = (Network.create(rng, shape, sharing, team, inputs, gains) for _ in range(count))
-        return cls(encoder, tuple(heads), view)
+        return cls(encoder, tuple(heads), level, view)
 
     def situation(
         self, train: TrainState, timesteps: TimeStep, memory: Array
@@ -109,7 +112,8 @@ class Critics(eqx.Module):
         never = np.zeros(actions.shape[:2], bool)
         each = [head(inputs, head.empty_memory(never.shape[1]), never)[0] for head in self.heads]
         outputs = jnp.moveaxis(jnp.stack(each), -1, 1)
+        common = outputs[:, 0] + self.level[:, None, None]
         if policy.spec.continuous:
-            return outputs[:, 0]
+            return common
         # Actions differ by far less than situations do, so the first output is common to all.
-        return outputs[:, :1] + outputs[:, 1:] - outputs[:, 1:].mean(1, keepdims=True)
+        return common[:, None] + outputs[:, 1:] - outputs[:, 1:].mean(1, keepdims=True)
