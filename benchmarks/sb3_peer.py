@@ -1,9 +1,9 @@
-"""Stable-Baselines3's PPO on a Python task of the suite, set up as its docs advise.
+"""Stable-Baselines3's PPO or SAC on a Python task of the suite, set up as its docs advise.
 
-    python benchmarks/sb3_peer.py TASK [--seed N] [--steps N] [--out FOLDER]
+    python benchmarks/sb3_peer.py TASK [--algo sac] [--seed N] [--steps N] [--out FOLDER]
 
 It needs stable-baselines3, supersuit, mpe2, gymnasium-robotics, pygame-ce and scipy, and not Covey.
-PPO keeps its default settings, and runs on one thread. SuperSuit shares one network among the
+Each keeps its default settings, and runs on one thread. SuperSuit shares one network among the
 agents, `VecNormalize` scales observations and rewards, and Box actions are scaled to -1..1. A step
 is one of the whole team, as in Covey, and the test is greedy. The times are those of training.
 """
@@ -17,11 +17,12 @@ import supersuit
 import torch
 from gymnasium.spaces import Box
 from pettingzoo.utils import BaseParallelWrapper
-from stable_baselines3 import PPO
+from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
-from suite import SEEDS, TASKS, records
+from suite import PYTHON_TASKS, SEEDS, records
 
 FIRST_TEST_SEED = 1_000_000
+LEARNERS = {"ppo": PPO, "sac": SAC}
 
 
 class UnitActions(BaseParallelWrapper):
@@ -75,12 +76,12 @@ def make(task):
     return env
 
 
-def train(task, steps, seed):
+def train(learner, task, steps, seed):
     env = make(task)
     copies = supersuit.concat_vec_envs_v1(
         supersuit.pettingzoo_env_to_vec_env_v1(env), 1, base_class="stable_baselines3"
     )
-    model = PPO("MlpPolicy", VecNormalize(Seeded(copies, seed)), seed=seed, device="cpu")
+    model = learner("MlpPolicy", VecNormalize(Seeded(copies, seed)), seed=seed, device="cpu")
     return model.learn(steps * len(env.possible_agents))
 
 
@@ -98,18 +99,19 @@ def play(model, env, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=[t.name for t in TASKS.values() if t.kind == "python"])
+    parser.add_argument("task", choices=PYTHON_TASKS)
+    parser.add_argument("--algo", choices=LEARNERS, default="ppo")
     parser.add_argument("--seed", type=int, default=SEEDS[0])
     parser.add_argument("--steps", type=int)
     parser.add_argument("--out", default=records.RESULTS)
     chosen = parser.parse_args()
-    task = TASKS[chosen.task]
+    task = PYTHON_TASKS[chosen.task]
     steps = chosen.steps or task.steps
     torch.set_num_threads(1)
     with records.timed() as times:
-        model = train(task, steps, chosen.seed)
+        model = train(LEARNERS[chosen.algo], task, steps, chosen.seed)
     env = make(task)
     returns = np.array([play(model, env, FIRST_TEST_SEED + i) for i in range(task.episodes)])
     scored = records.mean_and_error(returns)
-    row = records.Row("ppo", task.name, steps, chosen.seed, *scored, **times)
+    row = records.Row(chosen.algo, task.name, steps, chosen.seed, *scored, **times)
     records.append(chosen.out, "sb3", row)

@@ -65,7 +65,7 @@ def train(source, algo, task, steps, seed):
                 out=Path(folder, "run"),
             ).run()
         scored = score(result.run_dir, source, task)
-    return records.Row(algo, task.name, steps, seed, *scored, **times)
+    return records.Row(algo, task.name, steps, seed, *scored, **times), result
 
 
 def cells(chosen):
@@ -107,7 +107,7 @@ def run_here(chosen):
             if chosen.source == "references":
                 row = play_reference(algo, task)
             else:
-                row = train(chosen.source, algo, task, steps, seed)
+                row, _ = train(chosen.source, algo, task, steps, seed)
             records.append(chosen.out, chosen.source, row)
 
 

@@ -90,3 +90,6 @@ _TASKS = (
     ),
 )
 TASKS = {task.name: task for task in _TASKS}
+PYTHON_TASKS = {task.name: task for task in _TASKS if task.kind == "python"} | {
+    "walker": _mujoco("walker", HELD_BACK, "Walker2d", "2x3", 20)  # for control.py alone
+}
