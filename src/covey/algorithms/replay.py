@@ -16,7 +16,7 @@ from covey.core.trajectories import Array, TimeStep, Trajectory
 from covey.maths.noise import derive, words
 from covey.maths.shards import Shards
 
-DEFAULT_SLOTS, DEFAULT_BYTES = 100_000, 2**29
+DEFAULT_BYTES = 2**29
 Update = Callable[[TrainState, Trajectory, Array], tuple[TrainState, Metrics]]
 
 
@@ -50,7 +50,7 @@ class Replay:
         if settings.buffer_size is None:
             leaves = jax.tree.leaves((trajectory.timesteps, _moves(trajectory)))
             slot_bytes = sum(math.prod(x.shape[2:]) * np.dtype(x.dtype).itemsize for x in leaves)
-            slots = min(DEFAULT_SLOTS, DEFAULT_BYTES // slot_bytes)
+            slots = min(settings.usual_buffer, DEFAULT_BYTES // slot_bytes)
             allowed = max(slots // rollout, 2 * settings.fewest_rollouts_kept)
         else:
             allowed = settings.buffer_size // rollout

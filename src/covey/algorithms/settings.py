@@ -106,7 +106,8 @@ class ActionValueSettings(Settings):
 class ReplaySettings(Settings):
     buffer_size: Steps | None = setting(
         None,
-        "Slots kept, over all environments. Unset, 100,000, or what fits in 0.5 GB.",
+        "Slots kept, over all environments. Unset, 100,000, or for an actor-critic a third of a "
+        "longer run, up to a million; but no more than fit in 0.5 GB.",
         needs=REPLAY,
     )
     batch_size: Count = setting(128, "Sequences in an update.", needs=REPLAY, ge=1, le=2**20)
@@ -136,6 +137,11 @@ class ReplaySettings(Settings):
     @property
     def needs_sequences(self) -> bool:
         return self.use_rnn
+
+    @property
+    def usual_buffer(self) -> int:
+        """The slots kept if `buffer_size` is unset, and they fit."""
+        return 100_000
 
     def updates_due(self, steps: Any) -> Any:
         """How many updates have been made, in all, once `steps` steps are done."""

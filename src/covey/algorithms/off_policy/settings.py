@@ -3,18 +3,22 @@
 import math
 from typing import Any, ClassVar
 
-from covey.algorithms.defaults import has_memory, power_of_two
+from covey.algorithms.defaults import has_memory, power_of_two, scheduled
 from covey.algorithms.settings import ACTION_KINDS, ReplaySettings, ValueLossSettings
 from covey.config.fields import MOST_STEPS, Fraction, Layers, Positive, Steps, setting, switch
 from covey.config.settings import ActorSettings, Draft
 from covey.config.validation import Count, Number
 from covey.core.errors import SettingsError
 from covey.core.spec import TeamSpec
+from covey.maths.schedules import linear
 
-UPDATE_SECONDS = 0.003
-"""About what an update of the wider networks takes on one core."""
+UPDATE_SECONDS = 0.002
+"""About what an update takes on one core, at the usual width. Twice the width triples it."""
+WIDTH = 128
 UPDATES, UPDATES_IN_PYTHON, MOST_UPDATES_A_STEP = 30_000, 150_000, 8
 SLOTS_IN_A_BATCH, SLOTS_IN_A_TRACE, LONGEST_ROLLOUT = 128, 4, 32
+ENTROPIES = {"box": (-3, -1.0, math.log(2)), "discrete": (0, 0.3, 1)}
+"""The least, the usual and the greatest `target_entropy`."""
 
 
 def _updates_a_step(steps: int, step_cost: float) -> float:
@@ -58,8 +62,13 @@ class OffPolicySettings(ReplaySettings, ValueLossSettings, ActorSettings):
         # Each environment plays some episodes, and a rollout is a small part of the run.
         most = 8 if cost else 64
         draft.default(parallels=power_of_two(steps / max(20 * episode, 10_000), 1, most))
-        width = 256 if cost else 128
-        draft.default(actor_hidden_size=(width // 2,) * 2, critic_hidden_size=(width,) * 2)
+        is_large = team and team.n_agents * team.vector_size + team.action_slots.size > 2 * WIDTH
+        width = 2 * WIDTH if is_large or cost > 3 * UPDATE_SECONDS else WIDTH
+        draft.default(actor_hidden_size=(WIDTH,) * 2, critic_hidden_size=(width,) * 2)
+        draft.default(optimizer="adam", learning_rate=1e-3)
+        # A team that turns greedy while its critics are young keeps the first habit that paid.
+        draft.default(start_training=min(steps // 20, 5000), schedule_steps=max(steps // 4, 1))
+        scheduled(draft, "gamma", "start_gamma", min(max(1 - 10 / episode, 0.95), 0.99), 0.99)
         draft.default(td_lambda=0.0 if draft.sequence_length == 1 else 0.7)
         if has_memory(draft):
             horizon = min(episode + 1, draft.sequence_length or LONGEST_ROLLOUT)
@@ -75,6 +84,10 @@ class OffPolicySettings(ReplaySettings, ValueLossSettings, ActorSettings):
     @property
     def needs_sequences(self) -> bool:
         return self.use_rnn or self.td_lambda > 0
+
+    @property
+    def usual_buffer(self) -> int:
+        return min(max(self.running_steps // 3, super().usual_buffer), 1_000_000)
 
     def updates_due(self, steps: Any) -> Any:
         return super().updates_due(steps) * self.gradient_steps
@@ -139,15 +152,35 @@ class SACSettings(OffPolicySettings):
         needs=switch("use_automatic_entropy_tuning"),
         traced=True,
     )
+    extra_entropy: Fraction = setting(
+        0.0,
+        "The target starts this share of the way up to the entropy of even draws, and falls to "
+        "`target_entropy` over `schedule_steps`.",
+        needs=switch("use_automatic_entropy_tuning"),
+        traced=True,
+    )
+
+    @classmethod
+    def choose_defaults(cls, draft: Draft, team: TeamSpec | None) -> None:
+        draft.default(extra_entropy=0.0 if draft.init_from else 0.8)
+        super().choose_defaults(draft, team)
+
+    def scheduled(self, steps: Any) -> dict[str, Any]:
+        now = linear(self.extra_entropy, 0.0, steps, self.schedule_steps)
+        return super().scheduled(steps) | {"extra_entropy": now}
+
+    def _last_entropy(self, team: TeamSpec) -> float:
+        usual = ENTROPIES[team.action_kind][1]
+        return usual if self.target_entropy is None else self.target_entropy
 
     def entropy_target(self, team: TeamSpec) -> float:
-        usual = -1.0 if team.action_kind == "box" else 0.3
-        return usual if self.target_entropy is None else self.target_entropy
+        last, most = self._last_entropy(team), ENTROPIES[team.action_kind][2]
+        return last + self.extra_entropy * (most - last)
 
     def check_task(self, team: TeamSpec) -> None:
         super().check_task(team)
-        low, high = (-3, math.log(2)) if team.action_kind == "box" else (0, 1)
-        if self.use_automatic_entropy_tuning and not low < self.entropy_target(team) < high:
+        low, _, high = ENTROPIES[team.action_kind]
+        if self.use_automatic_entropy_tuning and not low < self._last_entropy(team) < high:
             raise SettingsError(
                 f"no policy could keep to target_entropy={self.target_entropy} with the actions "
                 f"of {self.task}; it must lie between {low} and {high:.2f}"
