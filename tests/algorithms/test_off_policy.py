@@ -86,6 +86,17 @@ def test_a_trace_earns_the_entropy_at_each_of_its_steps():
     assert targets == pytest.approx([paid + 0.9 * (5 + 0.5 * (paid + 9)), paid + 9])
 
 
+def test_the_mean_error_is_left_to_the_level():
+    learner, train = assemble("maddpg", Treadmill())
+    critics, batch = train.state.critics, step(0)
+    batch = batch.of_environments(np.zeros(3, int))
+    critics = replace(critics, heads=(worth(critics.heads[0], [2, 2]),), level=critics.level + 100)
+    targets = np.float32([99, 98, 97]).reshape(1, 3, 1)
+    loss, (_, too_high, _) = jit(learner.critic_loss)(critics, train, batch, batch.memory, targets)
+    assert too_high.item() == (3 + 4 + 5) / (3 + 1)
+    assert loss == (0 + 1 + 4) / 2
+
+
 @cache
 def gradients_of(algo, env, **given):
     """A trajectory, and a function from one to the gradients of the actor and of the critics."""
@@ -101,7 +112,7 @@ def gradients_of(algo, env, **given):
         actor = jax.grad(learner.actor_loss, has_aux=True)(train.policy.weights, *read, noise)
         targets = learner.targets(*read, noise)
         critic = jax.grad(learner.critic_loss, has_aux=True)(critics, *read, targets)
-        return actor[0], critic[0]
+        return actor[0], (critic[0].encoder, critic[0].heads)
 
     return played, partial(gradients, train)
 
@@ -175,3 +186,14 @@ def test_dearer_steps_get_more_updates():
     chosen = [settled("masac", team, cost, running_steps=steps) for cost in (0, 1e-4, 3e-3, 0.1)]
     updates = [settings.updates_due(steps) for settings in chosen]
     assert updates == sorted(set(updates)) and updates[-1] > steps
+
+
+@pytest.mark.parametrize(
+    ("actions", "halfway"), [(Box((2,), -1, 1), (np.log(2) - 1) / 2), (Discrete(3), 0.65)]
+)
+def test_the_entropy_target_falls_from_that_of_even_draws(actions, halfway):
+    team = team_with(actions)
+    settings = settled("isac", team, extra_entropy=1, schedule_steps=1000)
+    now, last = (settings.replacing(settings.scheduled(steps)) for steps in (500, 2000))
+    assert now.entropy_target(team) == pytest.approx(halfway)
+    assert last.entropy_target(team) == (-1 if isinstance(actions, Box) else 0.3)

@@ -112,7 +112,7 @@ def test_memory_masks_deaths_and_unequal_spaces_are_learned():
 
 def test_a_run_resumes_exactly_and_other_units_give_the_same_run(tmp_path):
     def run(name, env, **given):
-        small = {"running_steps": 600, "test_episode": 2, "verbose": False, "use_rnn": True}
+        small = {"running_steps": 600, "test_episode": 2, "verbose": False, "log_interval": 100}
         small |= {"actor_hidden_size": [7], "critic_hidden_size": [9], "training_frequency": 8}
         return covey.get_runner("masac", env, out=tmp_path / name, **small, **given).run()
 

@@ -204,7 +204,7 @@ def closeness(cues, actions):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("algo", "own"), [("happo", {}), ("masac", {"training_frequency": 8, "batch_size": 6})]
+    ("algo", "own"), [("happo", {}), ("masac", {"training_frequency": 2, "batch_size": 18})]
 )
 def test_box_actions_stay_near_a_teacher_that_is_already_the_best(algo, own, tmp_path):
     task, settings = Errand((Box((1,), 0, 3000),) * 2, closeness), COMMON | own

@@ -19,7 +19,7 @@ from covey.envs.catalogue import check_task, unquoted
 NO_EFFECT = "has no effect without"
 SKILLED_START = {
     **dict.fromkeys(("start_gamma", "start_lambda", "start_ent_coef")),
-    **{"start_greedy": 0.05, "start_noise": 0.1, "alpha": 0.01},
+    **{"start_greedy": 0.05, "start_noise": 0.1, "alpha": 0.01, "extra_entropy": 0.0},
 }
 """Defaults under `init_from`. A short horizon or wide exploration would undo what it brings."""
 

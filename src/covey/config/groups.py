@@ -57,7 +57,8 @@ class ImitationSettings(SettingGroup):
     )
     critic_warmup_steps: Count | None = setting(
         None,
-        "Steps in which the critic learns and the actor waits. Unset, a fortieth of the run.",
+        "Steps in which the critic learns and the actor waits. Unset, a fortieth of the run, "
+        "after any `start_training`.",
         needs=Condition("a teacher and a critic", lambda s: s.imitates and s.actor_waits),
         traced=True,
         ge=0,

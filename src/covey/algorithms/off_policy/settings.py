@@ -68,6 +68,7 @@ class OffPolicySettings(ReplaySettings, ValueLossSettings, ActorSettings):
         draft.default(optimizer="adam", learning_rate=1e-3)
         # A team that turns greedy while its critics are young keeps the first habit that paid.
         draft.default(start_training=min(steps // 20, 5000), schedule_steps=max(steps // 4, 1))
+        draft.default(critic_warmup_steps=draft.start_training + steps // 40)
         scheduled(draft, "gamma", "start_gamma", min(max(1 - 10 / episode, 0.95), 0.99), 0.99)
         draft.default(td_lambda=0.0 if draft.sequence_length == 1 else 0.7)
         if has_memory(draft):
@@ -162,7 +163,7 @@ class SACSettings(OffPolicySettings):
 
     @classmethod
     def choose_defaults(cls, draft: Draft, team: TeamSpec | None) -> None:
-        draft.default(extra_entropy=0.0 if draft.init_from else 0.8)
+        draft.default(extra_entropy=0.8)
         super().choose_defaults(draft, team)
 
     def scheduled(self, steps: Any) -> dict[str, Any]:
