@@ -25,7 +25,7 @@ LEAST_LOG_STD = -4.0
 
 def actor_pace(settings: Settings, steps: Array) -> Array:
     """A factor on the actor's learning rate: 0 during the wait, and 1 after as long again."""
-    wait = settings.critic_warmup_steps
+    wait: Any = settings.critic_warmup_steps
     return jnp.clip((steps - wait + 1) / (wait + 1), 0, 1) if settings.actor_waits else 1.0
 
 
@@ -63,6 +63,7 @@ def penalised(
     weight = settings.teacher_coef * left**2  # the last of it matters most, so it lingers there
 
     def added() -> tuple[Any, Array]:
+        assert train.teacher is not None
         data, policy = batch(), train.policy.for_play(greedy=True)
         theirs = replace(policy, weights=train.teacher).distribution(data)
 

@@ -51,8 +51,9 @@ def _flat_mask(mask: Any, xp: Any) -> Array:
 
 
 def _is_multi_binary(space: Space) -> bool:
-    bits = isinstance(space, MultiDiscrete) and set(space.parts) == {Discrete(2)}
-    return bits and space.dtype == "int8"
+    if not isinstance(space, MultiDiscrete):
+        return False
+    return set(space.parts) == {Discrete(2)} and space.dtype == "int8"
 
 
 def _legal(space: Space, mask: Any, xp: Any) -> Array:

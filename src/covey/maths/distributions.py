@@ -150,7 +150,7 @@ class Squashed(NamedTuple):
 
     def entropy(self) -> Array:
         """By Gauss-Hermite quadrature, which has none of a sample's noise."""
-        points, weights = np.float32(np.polynomial.hermite_e.hermegauss(QUADRATURE_POINTS))
+        points, weights = np.array(np.polynomial.hermite_e.hermegauss(QUADRATURE_POINTS), "f4")
         deviation, shares = jnp.exp(self.log_std), weights / weights.sum()
         pairs = zip(points, shares, strict=True)
         shrinking = sum(share * _log_slope(self.mean + deviation * at) for at, share in pairs)

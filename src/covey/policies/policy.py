@@ -235,13 +235,16 @@ class Policy(eqx.Module):
         if policy_spec.kind not in ("softmax", "soft"):
             return choices.explore(self.epsilon, legal)
         if policy_spec.team.has_boxes:
-            return Mixed(Factored(choices), self._box_distribution(outputs[..., slots.size :]))
+            boxes = self._box_distribution(outputs[..., slots.size :])
+            assert isinstance(boxes, Gaussian)  # the learners that squash refuse mixed actions
+            return Mixed(Factored(choices), boxes)
         return Factored(choices) if policy_spec.action_shape else choices
 
     def _box_distribution(self, outputs: Array) -> Gaussian | Squashed:
         weights, real = self.weights, self._rows(self.spec.team.box_slots)
         if self.spec.kind == "soft":
-            return Squashed.of(*jnp.split(outputs, 2, axis=-1), real)
+            mean, spread = jnp.split(outputs, 2, axis=-1)
+            return Squashed.of(mean, spread, real)
         if self.spec.kind == "deterministic":
             log_std = jnp.log(jnp.maximum(self.epsilon, LEAST_NOISE))
             return Gaussian(jnp.tanh(outputs), log_std, real)
