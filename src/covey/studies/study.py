@@ -133,7 +133,7 @@ def _carry_out(
         path = earlier_run(run, folder)
         return path is not None and status(path) in DONE
 
-    start = partial(dispatching, study=folder, **engine)
+    engine = engine | {"study": folder}
     if searches and not (folder / MANIFEST).exists():
         write_manifest(folder, [])
     # Read first, so that an edit made while the study runs is not taken for its input.
@@ -149,7 +149,7 @@ def _carry_out(
             assert plan.tune is not None
             total = sum(trials_left) * plan.tune.seeds + len(plan.arms) * len(plan.seeds)
             samples = [run for search in searches for run in search.samples]
-            dispatcher = stack.enter_context(start(samples, Tally(total, verbose)))
+            dispatcher = stack.enter_context(dispatching(samples, Tally(total, verbose), **engine))
             # In turns, so that trials at the same time are mostly of different searches.
             turns = itertools.zip_longest(
                 *([search] * left for search, left in zip(searches, trials_left, strict=True))
@@ -167,7 +167,7 @@ def _carry_out(
         missing = [run for run in runs if not is_done(run)]
         tally = dispatcher.tally if dispatcher else Tally(len(missing), verbose)
         if missing and dispatcher is None:
-            dispatcher = stack.enter_context(start(missing, tally))
+            dispatcher = stack.enter_context(dispatching(missing, tally, **engine))
         moved = Counter(filter(None, (make_room(run, folder) for run in runs)))
         write_manifest(folder, runs, problems)
         for reason, count in moved.items():

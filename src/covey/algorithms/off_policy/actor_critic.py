@@ -248,7 +248,8 @@ class OffPolicyActorCritic(Algorithm):
         self, train: TrainState, batch: Trajectory, memory: Array, noise: Array, clock: Clock
     ) -> tuple[Critics, tuple[Any, Any], Metrics]:
         """One step of the critics. It gives them, their optimisers and the metrics."""
-        settings, critics, (of_encoder, of_heads) = self.settings, *train.state[:2]
+        settings = self.settings
+        critics, (of_encoder, of_heads) = train.state[:2]
         targets = self.targets(train, batch, memory, noise)
         gradients, (sums, too_high, count) = jax.grad(self.critic_loss, has_aux=True)(
             critics, train, batch, memory, targets

@@ -53,12 +53,14 @@ class HAPPO(MAPPO):
         self, train: TrainState, rollout: Trajectory, whole: Batch, critic_memory: Any, clock: Clock
     ) -> tuple[TrainState, Metrics]:
         alone = replace(self, spec=replace(self.spec, sharing=Sharing((0,))))
-        by_agent = whole._replace(timesteps=None, messages=None, critic_inputs=())
+        shared: dict[str, Any] = {"timesteps": None, "messages": None, "critic_inputs": ()}
+        by_agent = whole._replace(**shared)
 
         def turn(carry: tuple, agent: Array) -> tuple[tuple, Metrics]:
             weights, of_actors, extras, log_factor = carry
             policy = replace(train.policy, weights=weights, spec=alone.spec)
-            teacher = train.teacher and replace(policy, weights=train.teacher).alone(agent, agent)
+            teacher = train.teacher
+            teacher = teacher and replace(policy, weights=teacher).alone(agent, agent).weights
             policy = policy.alone(agent, agent)
             optimisers = _of_agent(of_actors, agent, axis=0), None
             no_critic = train.state._replace(critic=(), target=None, optimisers=optimisers)
@@ -68,8 +70,7 @@ class HAPPO(MAPPO):
                 messages=whole.messages,
             )
             batch = batch._replace(advantages=batch.advantages * jnp.exp(log_factor))
-            before = train._replace(policy=policy, state=no_critic, extras=extras)
-            before = before._replace(teacher=teacher and teacher.weights)
+            before = train._replace(policy=policy, state=no_critic, extras=extras, teacher=teacher)
             after, metrics = MAPPO.optimise(alone, before, own, batch, (), clock)
             moved = self.judge(after.policy, batch, own.memory)[0] - batch.log_probs
             return (

@@ -150,7 +150,7 @@ def clone(
     one_round = jax.jit(_Rounds(own, lanes, length, test_length).__call__)
     run = partial(one_round, policy=policy.for_play(greedy=True), data=data)
     weights, memory = policy.weights, policy.weights.network.empty_memory(lanes)
-    carry, tried = (weights, optimiser.initial_state(own, weights), memory), []
+    carry, tried = (weights, optimiser.initial_state(own, weights), memory), list[Any]()
     origins, total = rng.choice(first, lanes), settings.imitation_updates
     for done in range(0, total, UPDATES_IN_A_ROUND):
         updates = done + np.arange(UPDATES_IN_A_ROUND)

@@ -1,6 +1,6 @@
 """A log in the form that learners read: the run's own time steps, actions and rewards."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -61,7 +61,7 @@ class Demonstrations(NamedTuple):
             timesteps = timesteps._replace(last_actions=last_actions)
         if spec.signal_size:
             timesteps = timesteps._replace(signal=rng.integers(spec.signal_size, size=slots))
-        messages = None
+        messages: Any = None
         if spec.message_bits:
             messages = rng.integers(2, size=(*acted.shape, spec.message_bits)) * acted[..., None]
         if spec.remembers_messages:

@@ -32,6 +32,7 @@ def _teachers_log(trainer: Trainer) -> Log:
     if is_log(teacher):
         return read_log(teacher, task.spec)
     trial = play_log(teacher, task, TRIAL_EPISODES, seed)  # to learn how long an episode is
+    assert settings.teacher_steps is not None
     episodes = math.ceil(settings.teacher_steps * TRIAL_EPISODES / (~trial.ended).sum())
     return trial if episodes <= TRIAL_EPISODES else play_log(teacher, task, episodes, seed)
 
