@@ -6,6 +6,12 @@ from covey.core.spaces import Box, leaves, read_like
 from covey.core.spec import AgentSpec
 
 
+def _box(box: Box) -> str:
+    """By its bounds' values, which may have been written as one number or many, whole or not."""
+    low, high = (bound.astype("float32").tolist() for bound in box.bounds())
+    return f"a Box of {box.dtype}{list(box.shape)} from {low} to {high}"
+
+
 def misfit(trained: AgentSpec, seat: AgentSpec) -> str | None:
     """How their spaces differ, if they do."""
 
@@ -16,7 +22,7 @@ def misfit(trained: AgentSpec, seat: AgentSpec) -> str | None:
         # A choice means the same in any integer type.
         actions = ", ".join(
             "".join(f"{key!r}: " for key in path)
-            + str(leaf if isinstance(leaf, Box) else replace(leaf, dtype="int64"))
+            + (_box(leaf) if isinstance(leaf, Box) else str(replace(leaf, dtype="int64")))
             for path, leaf in leaves(agent.action_space)
         )
         return f"{agent.vector_size} numbers{images}{keys} and {actions}"
