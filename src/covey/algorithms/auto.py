@@ -7,6 +7,8 @@ from covey.algorithms.registry import ALGORITHMS
 from covey.core.spec import TeamSpec
 
 FEW_STEPS, FEW_EPISODES = 500_000, 1000
+WIDE = 2048
+"""A central critic that reads more numbers than this learns too slowly."""
 
 
 def candidates(
@@ -36,6 +38,8 @@ def candidates(
             reason = "rewards are rare, and PPO explores better than Q-learning does"
         elif slow:
             reason = "the learners that replay cannot take these actions"
+    if team and not team.image_shape and (team.state_size or team.n_agents * team.vector_size) <= WIDE:
+        yield "mappo", f"{reason}; its critic sees the whole team, and so the late effects of acts"
     yield "ippo", reason
     for name in ("mappo", "vdn", "masac", *ALGORITHMS):
         if ALGORITHMS[name].built_in:

@@ -92,8 +92,11 @@ class GAESettings(ActorCriticSettings):
 
     @classmethod
     def choose_defaults(cls, draft: Draft, team: TeamSpec | None) -> None:
-        gae_lambda = 0.8 if defaults.episode_length(team) <= 200 else 0.9
-        defaults.scheduled(draft, "gae_lambda", "start_lambda", 0.3, gae_lambda)
+        # A low lambda trusts the critic to foresee what an action brings. An agent's own critic
+        # cannot, where that reaches the reward by way of teammates that it does not see.
+        if "critic_input" in cls.model_fields:
+            defaults.scheduled(draft, "gae_lambda", "start_lambda", 0.6, 0.9)
+        draft.default(gae_lambda=0.9)
         super().choose_defaults(draft, team)
 
     def scheduled(self, steps: Any) -> dict[str, Any]:
