@@ -76,3 +76,12 @@ def test_the_size_of_rewards_recovers_from_a_wild_one(when):
     rollouts = [[2, 2]] * 40
     rollouts[when] = [2, -1e9]
     assert 2 <= unit_after(*rollouts) < 4.2
+
+
+def test_a_settled_scaling_changes_only_for_features_that_outgrow_it():
+    rows = np.random.default_rng(0).standard_normal((500, 5)) * [1, 1, 1, 1, 0]
+    old = Scaling.fit(rows)
+    fitted = Scaling.fit(rows[:, [0, 1, 2, 3, 3]] * [0.01, 2, 10, 1, 1] + [0, 1, 0, 20, 0])
+    new = old.unless_outgrown(fitted)
+    for kept, before, after in zip(new, old, fitted, strict=True):
+        assert kept.tolist() == [*before[:2], *after[2:]]

@@ -32,14 +32,21 @@ def candidates(
             yield "masac", f"actions are continuous and {replays}"
             reason = "masac cannot take this task with these settings"
         elif (slow or few) and team.action_kind == "discrete" and reward_density >= 0.5:
-            yield "vdn", f"rewards are dense and {replays}"
-            reason = "vdn cannot take this task with these settings"
+            yield "qmix", f"rewards are dense and {replays}"
+            reason = "qmix cannot take this task with these settings"
         elif (slow or few) and team.action_kind == "discrete":
             reason = "rewards are rare, and PPO explores better than Q-learning does"
         elif slow:
             reason = "the learners that replay cannot take these actions"
-    if team and not team.image_shape and (team.state_size or team.n_agents * team.vector_size) <= WIDE:
-        yield "mappo", f"{reason}; its critic sees the whole team, and so the late effects of acts"
+    if (
+        team
+        and not team.image_shape
+        and (team.state_size or team.n_agents * team.vector_size) <= WIDE
+    ):
+        yield (
+            "mappo",
+            f"{reason}. Its critic sees the whole team, which shows effects that come late",
+        )
     yield "ippo", reason
     for name in ("mappo", "vdn", "masac", *ALGORITHMS):
         if ALGORITHMS[name].built_in:

@@ -35,16 +35,18 @@ def scheduled(draft: Draft, name: str, start_name: str, start: float, end: float
     draft.default(**{name: round(end, 4)})
 
 
-def choose_learning(draft: Draft, team: TeamSpec | None) -> None:
-    """What suits actor-critics and Q-learning alike, with a credit horizon that grows.
-
-    Quick effects are learned first, with little noise, and then those that take an episode.
-    """
+def choose_discount(draft: Draft, team: TeamSpec | None, shortening: float = 1.0) -> None:
+    """Quick effects are learned first, with little noise, and then those that take an episode."""
     length = episode_length(team)
-    gamma = min(max(1 - 0.6 / length, 0.975), 0.995)
-    # A short-sighted start drives a continuous action to a bound, from which it is slow to return.
-    shortest = 0.95 if team and team.action_kind == "box" else 0.8
-    scheduled(draft, "gamma", "start_gamma", min(max(1 - length**-0.5, shortest), 0.95), gamma)
+    start = 1 - shortening * min(max(length**-0.5, 0.05), 0.2)
+    if team and team.has_boxes:  # short sight drives such actions to a bound, where they stick
+        start = 0.95
+    scheduled(draft, "gamma", "start_gamma", start, min(max(1 - 0.6 / length, 0.975), 0.995))
+
+
+def choose_learning(draft: Draft, team: TeamSpec | None) -> None:
+    """What suits on-policy actor-critics and Q-learning alike."""
+    choose_discount(draft, team)
     draft.default(schedule_steps=max(draft.running_steps * 4 // 5, 1))
     draft.default(optimizer="muon", use_layer_norm=True)
 

@@ -12,6 +12,7 @@ LARGEST_SCORE = 10.0
 FLAG_SCORE = 3.0
 """About what a rare flag is scaled to. A feature that has never varied gets it when it does."""
 WILD_SHARE = 0.02
+OUTGROWN = 4.0
 UNLIKE = 30.0
 """Agents that share parameters share a feature's scale too, unless theirs differ by this factor."""
 
@@ -82,6 +83,12 @@ class Scaling(NamedTuple):
             np.abs(self.scale - near.scale) < slack
         )
         return Scaling(*np.where(comparable & close, near, fitted))
+
+    def unless_outgrown(self, fitted: Scaling) -> Scaling:
+        """This, except for features that have begun to vary, or have left its range."""
+        moved = np.maximum(np.abs(fitted.centre - self.centre), fitted.scale)
+        holds = (self.limit >= fitted.limit) & (moved < OUTGROWN * self.scale)
+        return Scaling(*np.where(holds, self, fitted))
 
 
 class RewardScale(NamedTuple):

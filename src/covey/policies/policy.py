@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from covey.core.errors import RunError
+from covey.core.spaces import NO_BOUND
 from covey.core.trajectories import Array, TimeStep, Trajectory
 from covey.maths.distributions import Categorical, Distribution, Factored, Gaussian, Mixed, Squashed
 from covey.maths.scaling import Scaling
@@ -308,6 +309,12 @@ class Policy(eqx.Module):
         scale = jnp.where(radius > 0, radius, 1)
         beyond = actions - jnp.clip(actions, (low - centre) / scale, (high - centre) / scale)
         return jnp.square(beyond).sum(-1)
+
+    def off_centre(self, actions: Array) -> Array:
+        """[..., agent]: the squared size of unscaled Box actions, in their bounded dimensions."""
+        _, _, low, high = map(self._rows, self.spec.action_ranges)
+        bounded = jnp.maximum(abs(low), abs(high)) < NO_BOUND
+        return jnp.where(bounded, jnp.square(actions), 0).sum(-1)
 
     def to_environment(self, actions: Array) -> Array:
         """Box actions scaled and clipped to their bounds; others as they are."""

@@ -87,14 +87,14 @@ def next_fit(rollouts: int) -> int:
     return next(count for count in due if count > rollouts)
 
 
-def _refit(scaling: Scaling, values: np.ndarray, acted: np.ndarray, sharing: Sharing) -> Scaling:
+def _fit(scaling: Scaling, values: np.ndarray, acted: np.ndarray, sharing: Sharing) -> Scaling:
     """`values` is [row, agent, ..., feature], and `acted` is [row, agent]."""
     fitted, sets = np.array(scaling), np.array(sharing.set_of_agent)
     for members in (np.flatnonzero(sets == index) for index in range(sharing.n_sets)):
         if values.size and acted[:, members].any():
             rows = [values[acted[:, a], a].reshape(-1, values.shape[-1]) for a in members]
             fitted[:, members] = np.stack(Scaling.fit_each(rows), axis=1)
-    return Scaling(*map(np.asarray, scaling)).towards(Scaling(*fitted))
+    return Scaling(*fitted)
 
 
 def unfitted(train: TrainState) -> np.ndarray:
@@ -108,8 +108,17 @@ def unfitted(train: TrainState) -> np.ndarray:
 
 
 def with_fitted_scaling(
-    train: TrainState, sample: Sample, of_policy: bool, of_state: bool
+    train: TrainState, sample: Sample, of_policy: bool, of_state: bool, settled: bool = False
 ) -> TrainState:
+    """Once `settled`, the scaling stays if it can: a change is a jolt to a policy that is good."""
+
+    def moved(old: Scaling, fitted: Scaling) -> Scaling:
+        old = Scaling(*map(np.asarray, old))
+        return old.unless_outgrown(fitted) if settled else old.towards(fitted)
+
+    def refit(old: Scaling, values: np.ndarray) -> Scaling:
+        return moved(old, _fit(old, values, acted, sharing))
+
     def rows(array: Array) -> np.ndarray:
         by_depth = np.moveaxis(np.asarray(array), 2, 0)
         return by_depth.reshape(np.prod(array.shape[:3]), *array.shape[3:])[: 2 * MOST_ROWS]
@@ -117,10 +126,10 @@ def with_fitted_scaling(
     acted, vector, state, pixels = jax.tree.map(rows, sample)
     policy, sharing = train.policy, train.policy.spec.sharing
     if of_policy and policy.scaling is not None:
-        policy = replace(policy, scaling=_refit(policy.scaling, vector, acted, sharing))
+        policy = replace(policy, scaling=refit(policy.scaling, vector))
     if of_policy and policy.image_scaling is not None:
-        policy = replace(policy, image_scaling=_refit(policy.image_scaling, pixels, acted, sharing))
+        policy = replace(policy, image_scaling=refit(policy.image_scaling, pixels))
     if of_state and train.state_scaling is not None and acted.any():
-        old = Scaling(*map(np.asarray, train.state_scaling))
-        train = train._replace(state_scaling=old.towards(Scaling.fit(state[acted.any(1)])))
+        fitted = Scaling.fit(state[acted.any(1)])
+        train = train._replace(state_scaling=moved(train.state_scaling, fitted))
     return train._replace(policy=policy)

@@ -234,8 +234,10 @@ class ActorCritic(Algorithm):
         loss = means["actor_loss"] - settings.ent_coef * means["entropy"]
         if self.spec.team.has_boxes:
             # Far past a bound all samples are clipped alike, so no reward could bring it back.
-            overshoot = policy.overshoot(choices.mode())
-            loss += OVERSHOOT_WEIGHT * (batch.actor_weights * overshoot).sum()
+            penalty = OVERSHOOT_WEIGHT * policy.overshoot(choices.mode())
+            # Even at a bound half of them are, so exploring means keeping away from it.
+            penalty += settings.ent_coef * settings.centre_coef * policy.off_centre(choices.mode())
+            loss += (batch.actor_weights * penalty).sum()
         return loss, means
 
     def critic_loss(

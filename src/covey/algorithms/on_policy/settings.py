@@ -36,6 +36,12 @@ class ActorCriticSettings(ValueLossSettings, MinibatchSettings, ActorSettings):
         needs=Condition("min_std", lambda settings: settings.min_std is not None),
         traced=True,
     )
+    centre_coef: Number = setting(
+        0.0,
+        "Draws a Box action's mean to the middle of its bounds, with this multiple of `ent_coef`.",
+        traced=True,
+        ge=0,
+    )
     vf_coef: Positive = setting(
         0.5,
         "Weight of the critic's loss. The critic has its own optimiser, so this matters only "
@@ -64,7 +70,9 @@ class ActorCriticSettings(ValueLossSettings, MinibatchSettings, ActorSettings):
         defaults.choose_rollouts(draft, team, slots, defaults.power_of_two(horizon, least, 64))
         draft.default(learning_rate=3e-3, n_minibatch=2)
         if team and team.action_kind == "box":
-            defaults.scheduled(draft, "ent_coef", "start_ent_coef", 0.04, 0.0005)
+            defaults.scheduled(draft, "ent_coef", "start_ent_coef", 0.07, 0.0005)
+        if team and team.has_boxes:
+            draft.default(centre_coef=2.0)
             if not draft.init_from:
                 defaults.scheduled(draft, "min_std", "start_min_std", 0.5, 0.03)
         defaults.scheduled(draft, "ent_coef", "start_ent_coef", 0.06, 0.01)
@@ -96,6 +104,8 @@ class GAESettings(ActorCriticSettings):
         # cannot, where that reaches the reward by way of teammates that it does not see.
         if "critic_input" in cls.model_fields:
             defaults.scheduled(draft, "gae_lambda", "start_lambda", 0.6, 0.9)
+        else:  # so its first horizon is shortened by the discount alone
+            defaults.choose_discount(draft, team, shortening=2.5)
         draft.default(gae_lambda=0.9)
         super().choose_defaults(draft, team)
 
