@@ -74,6 +74,16 @@ def test_divergences_by_hand():
     assert imitation.divergence(teacher, own) == pytest.approx((4 + 0.25 - 1) / 2 + math.log(2))
 
 
+def test_the_actor_waits_and_gathers_pace_while_its_noise_is_narrowed():
+    given = {"init_from": "sim:rule", "critic_warmup_steps": 99, "schedule_steps": 1000}
+    learner, train = assemble("iac", Errand((Box((2,), -1, 1),), None), **given)
+    paces = imitation.actor_pace(learner.settings, np.array([0, 98, 148, 198, 500]))
+    assert paces.tolist() == [0, 0, 0.5, 1, 1]
+    teacher, own = (replace(train.teacher, log_std=np.log(x)) for x in ([[1, 1]], [[0.9, 0.2]]))
+    halfway = imitation.narrowed(learner.settings, own, teacher, 500)
+    assert np.exp(halfway.log_std[0]) == pytest.approx([0.1**0.5, 0.2])
+
+
 def test_a_teachers_noise_is_not_learned_by_heart():
     """It plays 1 three times in four, whatever it sees, and no observation comes twice."""
     learner = assemble("iac", Treadmill(), representation_hidden_size=[64])[0]

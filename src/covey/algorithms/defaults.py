@@ -1,13 +1,15 @@
 """Rules by which defaults follow from the task and the budget. `docs/defaults.md` lists them."""
 
 import math
+from typing import Any
 
-from covey.config.settings import Draft
+from covey.config.settings import Draft, Settings
+from covey.config.team_names import names_teacher
 from covey.core.spec import TeamSpec
 
 USUAL_EPISODE = 100
 """Stands in for an episode's length where that is not known."""
-LONGEST_SEQUENCE = 128
+LONGEST_SEQUENCE, SHORT_EPISODE = 128, 32
 DEAR_STEP = 2e-3
 MOST_IMAGES, FEWEST_ENVIRONMENTS = 4096, 8
 
@@ -33,6 +35,21 @@ def scheduled(draft: Draft, name: str, start_name: str, start: float, end: float
     if name not in draft.values and not draft.init_from:
         draft.default(**{start_name: round(start, 4)})
     draft.default(**{name: round(end, 4)})
+
+
+def skilled_start(kind: type[Settings], given: dict, team: TeamSpec | None) -> dict[str, Any]:
+    """What `init_from` changes besides the schedules. Wide exploration would undo its skill."""
+    if not (start := given.get("init_from")):
+        return {}
+    values = {"start_greedy": 0.05, "start_noise": 0.1, "alpha": 0.01, "extra_entropy": 0.0}
+    if names_teacher(start) and team and team.has_boxes and "gae_lambda" in kind.model_fields:
+        # An imitation's noise is narrow, so usual steps would jolt it, and a critic's bias lead it.
+        values |= {"gamma": 0.995, "gae_lambda": 0.92}
+        if (length := episode_length(team)) <= SHORT_EPISODE:  # then returns need no critic
+            values |= {"gamma": 1.0, "gae_lambda": 1.0, "horizon_size": 2 * (length + 1)}
+        if "learning_rate" not in given:
+            values |= {"learning_rate": 5e-4, "learning_rate_critic": 3e-3}
+    return {name: value for name, value in values.items() if name in kind.model_fields}
 
 
 def choose_discount(draft: Draft, team: TeamSpec | None, shortening: float = 1.0) -> None:

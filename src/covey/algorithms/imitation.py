@@ -4,6 +4,7 @@ The run keeps the weights that imitated the teacher. The actor waits while its c
 gathers pace, and is drawn towards those weights' choices by a penalty that fades.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -17,8 +18,11 @@ from covey.core.trajectories import Array, Trajectory
 from covey.maths.distributions import Categorical, Distribution, Factored, Mixed
 from covey.maths.schedules import linear
 from covey.maths.shards import Shards
+from covey.policies.policy import Weights
 
 METRIC = "teacher_loss"
+LAST_NOISE = 0.1
+"""As a share of the noise that the imitation began with."""
 LEAST_LOG_STD = -4.0
 """A deterministic actor may have no noise at all, and its distance must stay finite."""
 
@@ -27,6 +31,17 @@ def actor_pace(settings: Settings, steps: Array) -> Array:
     """A factor on the actor's learning rate: 0 during the wait, and 1 after as long again."""
     wait: Any = settings.critic_warmup_steps
     return jnp.clip((steps - wait + 1) / (wait + 1), 0, 1) if settings.actor_waits else 1.0
+
+
+def narrowed(settings: Settings, weights: Weights, teacher: Weights, steps: Array) -> Weights:
+    """With ever less noise in Box actions, since the best mean under noise is not the best action.
+
+    Left to the gradient, noise falls too slowly at the small learning rate that an imitation needs.
+    """
+    if weights.log_std is None:
+        return weights
+    ceiling = teacher.log_std + linear(0.0, math.log(LAST_NOISE), steps, settings.schedule_steps)
+    return replace(weights, log_std=jnp.minimum(weights.log_std, ceiling))
 
 
 def divergence(teacher: Distribution, own: Distribution) -> Array:

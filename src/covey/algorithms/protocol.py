@@ -152,5 +152,7 @@ class Algorithm(ABC):
         weights, optimiser_state, metrics["grad_norm"] = optimiser.descend(
             settings, train.policy.weights, gradients, optimiser_state, rate
         )
+        if train.teacher is not None:
+            weights = imitation.narrowed(settings, weights, train.teacher, clock.before)
         policy = replace(train.policy, weights=weights)
         return train._replace(policy=policy, updates=train.updates + 1), optimiser_state, metrics

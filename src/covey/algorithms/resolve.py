@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from covey.algorithms.auto import candidates
+from covey.algorithms.defaults import skilled_start
 from covey.algorithms.registry import ALGORITHMS, AUTO, Entry, find_algorithm, setting_names
 from covey.config.layers import merge
 from covey.config.plugins import PARTS, name_of, own_parts
@@ -17,11 +18,6 @@ from covey.core.spec import TeamSpec
 from covey.envs.catalogue import check_task, unquoted
 
 NO_EFFECT = "has no effect without"
-SKILLED_START = {
-    **dict.fromkeys(("start_gamma", "start_lambda", "start_ent_coef")),
-    **{"start_greedy": 0.05, "start_noise": 0.1, "alpha": 0.01, "extra_entropy": 0.0},
-}
-"""Defaults under `init_from`. A short horizon or wide exploration would undo what it brings."""
 
 
 class Resolved(NamedTuple):
@@ -34,10 +30,6 @@ def settings_class(entry: Entry, values: Mapping[str, Any]) -> type[Settings]:
     parts = own_parts({role: name_of(values.get(role)) for role in PARTS})
     groups = [part.Settings for part in parts.values() if part.Settings.model_fields]
     return compose(*groups, *(entry.settings.groups or [entry.settings]))
-
-
-def _skilled_start(kind: type[Settings]) -> dict[str, Any]:
-    return {name: value for name, value in SKILLED_START.items() if name in kind.model_fields}
 
 
 def resolve(
@@ -73,9 +65,8 @@ def resolve(
         raise SettingsError(f"{name} is not a setting of {entry.name}; it is for {others}")
     values = validate(kind, given, "setting").given()
     if tuned:
-        draft = Draft(kind, _skilled_start(kind) if values.get("init_from") else {})
+        draft = Draft(kind, skilled_start(kind, values, team) | values)
         draft.default(**preset(preset_of or task, (*kind.kinds, entry.like)))
-        draft.values |= values
         kind.choose_defaults(draft, team)
         values = draft.values
     settings = validate(kind, values, "setting").replacing({}, set(given))

@@ -53,7 +53,7 @@ class ImitationSettings(SettingGroup):
         host=True,
     )
     imitation_updates: Count = setting(
-        4000, "Updates in which the policy imitates.", needs=TEACHER, host=True, ge=1, le=10**8
+        2000, "Updates in which the policy imitates.", needs=TEACHER, host=True, ge=1, le=10**8
     )
     critic_warmup_steps: Count | None = setting(
         None,

@@ -18,7 +18,7 @@ from covey.config.groups import (
 )
 from covey.config.stored import to_stored
 from covey.config.task_names import BUILT_IN_FAMILIES
-from covey.config.team_names import is_log, names_script
+from covey.config.team_names import names_teacher
 from covey.core.errors import SettingsError
 from covey.core.spec import TeamSpec
 from covey.maths.schedules import lengthening, linear
@@ -116,7 +116,7 @@ class Settings(
 
     @property
     def imitates(self) -> bool:
-        return is_log(self.init_from) or names_script(self.init_from)
+        return names_teacher(self.init_from)
 
     @property
     def built_in_task(self) -> bool:

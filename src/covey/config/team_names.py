@@ -21,6 +21,11 @@ def names_script(source: object) -> bool:
     return bool(looks_so) and not os.path.exists(os.path.expanduser(str(source)))
 
 
+def names_teacher(source: object) -> bool:
+    """Whether it is something to imitate, having no weights to take."""
+    return is_log(source) or names_script(source)
+
+
 def names_run(source: object) -> bool:
     """Whether it is the path of a run folder or policy file."""
     is_path = isinstance(source, str | PathLike)
