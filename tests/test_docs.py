@@ -21,6 +21,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.M | re.S)
 TABLE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.S)
 CAPS = {"running_steps": 3000, "test_episode": 2, "buffer_size": 20_000}
+CAPS |= {"n_epochs": 1, "imitation_updates": 20, "teacher_steps": 200}
+FLOORS = {"training_frequency": 500}  # a short run would otherwise reuse each step many times
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -69,6 +71,7 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
     def capped(model, values, kind):
         caps = {name: cap for name, cap in CAPS.items() if name in model.model_fields}
         cuts = {name: min(values.get(name) or cap, cap) for name, cap in caps.items()}
+        cuts |= {name: floor for name, floor in FLOORS.items() if name in model.model_fields}
         return validate(model, {**values, **cuts}, kind)
 
     validate = resolve.validate

@@ -223,12 +223,13 @@ class Trainer:
     def _fit_scaling(self) -> None:
         common, per_env = self.state
         assert per_env.observed is not None
-        settled = self.steps > self.settings.running_steps / 4
+        (of_policy, of_state), steps = self._fits_scaling, self.settings.running_steps
+        fitted = sample.with_fitted_scaling(
+            common.train, per_env.observed, of_policy, of_state, settled=self.steps > steps / 4
+        )
         train = jax.tree.map(
             lambda new, old: old if new is old else jax.device_put(new, old.sharding),
-            sample.with_fitted_scaling(
-                common.train, per_env.observed, *self._fits_scaling, settled
-            ),
+            fitted,
             common.train,
         )
         self.state = RunState(common._replace(train=train), per_env)
