@@ -2,13 +2,10 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import pytest
 from probes import optimised
 
 import covey
-from covey.algorithms.on_policy.critics import OWN_Q
-from covey.algorithms.on_policy.estimates import values_taken
 from covey.algorithms.resolve import fit_to_task, resolve
 from covey.maths.schedules import lengthening
 from covey.spaces import Box, Discrete, MultiDiscrete
@@ -89,12 +86,6 @@ def test_steps_are_reused_more_where_they_are_few_or_slow():
 def test_a_rollout_of_images_stays_small():
     settings = fitted("ippo", team(observed=FRAMES, agents=10), running_steps=10**8)
     assert 2048 < settings.parallels * settings.horizon_size * 10 <= 4096
-
-
-def test_a_q_critics_mean_under_the_policy_is_its_value_of_the_situation():
-    outputs, probs = np.float32([[1, 2, 6]]), np.float32([[0.5, 0.5, 0]])
-    value, expected = values_taken(OWN_Q, outputs, np.array([2]), probs)
-    assert (value[0], expected[0]) == (3 + 6 - 1.5, 3)
 
 
 class Cue(covey.Env):

@@ -56,7 +56,7 @@ def test_replayed_fingerprints_are_those_of_collection_time():
     trainer = kitchen_run("iql")
     settings, (common, per_env) = trainer.settings, trainer.state
     sample = jit(Replay(settings, Shards()).sample)
-    batch, played_at = jax.device_get(sample(per_env.learner, jax.random.key(0), common.rollouts))
+    batch, played_at = jax.device_get(sample(per_env.algorithm, jax.random.key(0), common.rollouts))
     assert len(set(played_at)) > 5
     epsilon = np.interp(played_at, [0, settings.decay_step_greedy], [1, 0.05])
     truth = np.stack([epsilon, played_at / settings.running_steps], axis=-1)

@@ -176,6 +176,7 @@ class GoesBad(Treadmill):
 def test_zero_rewards_are_safe_and_a_late_nan_stops_the_run(tmp_path):
     scaling = {"use_advnorm": True, "use_value_norm": True, "use_obsnorm": True}
     given = {"parallels": 4, "horizon_size": 8, "running_steps": 2000, "eval_interval": 5000}
+    given["test_steps"] = 100  # so that no evaluation meets the NaN first
     runner = covey.get_runner(
         "iac",
         GoesBad,

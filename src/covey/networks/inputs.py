@@ -31,6 +31,8 @@ class Inputs(eqx.Module):
     """[time, env, agent, channel]"""
     waiting: Array | None = None
     """[time, env, agent]: where it is another's turn, so that the slot is not remembered."""
+    probs: Array | None = None
+    """[time, env, agent, action]: the policy under which a critic values actions."""
     observed: int = eqx.field(static=True, default=0)
     """How many of the first features of `own` are the observation, which an encoder reads."""
     own_image: bool = eqx.field(static=True, default=True)

@@ -223,7 +223,8 @@ class Duelling(eqx.Module):
         halves = jnp.split(memory, 2, axis=-1)
         value, first = self.situation(inputs, halves[0], ended)
         differences, second = self.differences(inputs, halves[1], ended)
-        centred = differences - differences.mean(-1, keepdims=True)
+        # Around their plain mean, they would have to make up for the rest as the policy improved.
+        centred = differences - (inputs.probs * differences).sum(-1, keepdims=True)
         return value + centred, jnp.concatenate([first, second], -1)
 
     def with_outputs_scaled(self, ratio: Array, shift: Array) -> Self:

@@ -12,12 +12,11 @@ import numpy as np
 from covey.algorithms import optimiser, updates
 from covey.algorithms.on_policy.critics import Critic, Estimate
 from covey.algorithms.on_policy.estimates import (
-    CriticInputs,
     CriticNetworks,
     create_networks,
     critic_inputs,
     rescaled,
-    values_taken,
+    value_taken,
 )
 from covey.algorithms.protocol import Algorithm
 from covey.algorithms.state import Clock, Metrics, TrainState
@@ -46,7 +45,7 @@ class Batch(NamedTuple):
     log_probs: Array
     advantages: Array
     actor_weights: Array
-    critic_inputs: CriticInputs
+    critic_inputs: tuple[Inputs, ...]
     old_values: tuple[Array, ...]
     targets: tuple[Array, ...]
     critic_weights: Array
@@ -120,7 +119,7 @@ class ActorCritic(Algorithm):
 
     def estimate(
         self, train: TrainState, rollout: Trajectory, key: Array
-    ) -> tuple[tuple[Estimate, ...], CriticInputs, tuple[Array, ...]]:
+    ) -> tuple[tuple[Estimate, ...], tuple[Inputs, ...], tuple[Array, ...]]:
         """Each estimator's estimates, its inputs, and its memory for the next rollout."""
         (networks, target, _, moments), timesteps = train.state, rollout.timesteps
         choices, actions = self.choices(train, rollout, key)
@@ -129,20 +128,24 @@ class ActorCritic(Algorithm):
             return values if moments is None else moments.restore(values)
 
         all_inputs = critic_inputs(self.critic, self._state_alone, train, timesteps, actions)
-        probs = None if choices is None else jnp.moveaxis(choices.probs, 0, -1)
+        if choices is not None:
+            probs = jnp.moveaxis(choices.probs, 0, -1)
+            all_inputs = tuple(replace(inputs, probs=probs) for inputs in all_inputs)
         estimates, next_memories = [], []
         for index, estimator in enumerate(self.critic.estimators):
             arguments = (all_inputs[index], train.per_env[index], timesteps.ended)
             outputs, left = networks[index](*arguments)
             lagged = outputs if target is None else target[index](*arguments)[0]
-            value, expected = values_taken(estimator, outputs, actions, probs)
-            bootstrap = restore(values_taken(estimator, lagged, actions, probs)[0])
+            value = expected = value_taken(estimator, outputs, actions)
+            if estimator.kind == "q":
+                expected = (probs * outputs).sum(-1)
+            bootstrap = restore(value_taken(estimator, lagged, actions))
             returns = self.returns(train, rollout, bootstrap, self.trace_decay)
             estimates.append(Estimate(restore(value[:-1]), restore(expected[:-1]), returns))
             next_memories.append(left[-2])
         return (
             tuple(estimates),
-            without_last_slot(CriticInputs(all_inputs, probs)),
+            without_last_slot(all_inputs),
             tuple(next_memories),
         )
 
@@ -151,7 +154,7 @@ class ActorCritic(Algorithm):
         train: TrainState,
         rollout: Trajectory,
         estimates: tuple[Estimate, ...],
-        inputs: CriticInputs,
+        inputs: tuple[Inputs, ...],
     ) -> tuple[TrainState, Batch, Array]:
         """The new scale of returns, the batch for the losses, and the explained variance."""
         played, acted, first = rollout.played, rollout.acted, estimates[0]
@@ -174,10 +177,8 @@ class ActorCritic(Algorithm):
         state, scale = train.state, None
         if old_scale is not None:
             # Returns move as the policy improves and the discount grows.
-            recent = jnp.minimum(
-                old_scale.count, ROLLOUTS_REMEMBERED * jnp.maximum(of_returns.count, 1)
-            )
-            scale = old_scale._replace(count=recent).absorb(of_returns)
+            most = ROLLOUTS_REMEMBERED * jnp.maximum(of_returns.count, 1)
+            scale = old_scale._replace(count=jnp.minimum(old_scale.count, most)).absorb(of_returns)
             critic, target = (n and rescaled(n, old_scale, scale) for n in state[:2])
             state = state._replace(critic=critic, target=target, return_moments=scale)
 
@@ -246,10 +247,9 @@ class ActorCritic(Algorithm):
         total = jnp.float32(0)
         for index, estimator in enumerate(self.critic.estimators[: len(networks)]):
             outputs, _ = networks[index](
-                batch.critic_inputs.each[index], memories[index], batch.timesteps.ended
+                batch.critic_inputs[index], memories[index], batch.timesteps.ended
             )
-            values, _ = values_taken(estimator, outputs, batch.actions, batch.critic_inputs.probs)
-            targets = batch.targets[index]
+            values, targets = value_taken(estimator, outputs, batch.actions), batch.targets[index]
             losses = updates.value_loss(self.settings, values - targets)
             if self.settings.use_value_clip:
                 old, limit = batch.old_values[index], self.settings.value_clip_range

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,13 +18,6 @@ from covey.networks.network import Duelling, Network
 from covey.networks.parts import blaming
 
 CriticNetworks = tuple[Network | Duelling, ...]
-
-
-class CriticInputs(NamedTuple):
-    each: tuple[Inputs, ...]
-    """What each estimator reads."""
-    probs: Array | None
-    """[time, env, agent, action]: the policy that played, where actions are valued."""
 
 
 def critic_inputs(
@@ -98,19 +90,11 @@ def create_networks(
     return tuple(networks)
 
 
-def values_taken(
-    estimator: Estimator, outputs: Array, actions: Array, probs: Array | None
-) -> tuple[Array, Array]:
-    """Q of the actions taken, and its mean under the policy. For V, both are V.
-
-    That mean is the duelling network's value of the situation. Were it the plain mean of Q, the
-    small differences between actions would have to make up for the rest as the policy improved.
-    """
-    if estimator.kind == "v":
-        return outputs[..., 0], outputs[..., 0]
-    situation = outputs.mean(-1)
-    advantages = outputs - (probs * outputs).sum(-1, keepdims=True)
-    return situation + pick(jnp.moveaxis(advantages, -1, 0), actions), situation
+def value_taken(estimator: Estimator, outputs: Array, actions: Array) -> Array:
+    """V, or Q of the actions taken."""
+    if estimator.kind == "q":
+        return pick(jnp.moveaxis(outputs, -1, 0), actions)
+    return outputs[..., 0]
 
 
 def rescaled(networks: CriticNetworks, old: Moments, new: Moments) -> CriticNetworks:
