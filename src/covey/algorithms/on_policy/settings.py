@@ -71,10 +71,9 @@ class ActorCriticSettings(ValueLossSettings, MinibatchSettings, ActorSettings):
         draft.default(learning_rate=3e-3, n_minibatch=2)
         if team and team.action_kind == "box":
             defaults.scheduled(draft, "ent_coef", "start_ent_coef", 0.07, 0.0005)
-        if team and team.has_boxes:
+        if team and team.has_boxes and not draft.init_from:
             draft.default(centre_coef=2.0)
-            if not draft.init_from:
-                defaults.scheduled(draft, "min_std", "start_min_std", 0.5, 0.03)
+            defaults.scheduled(draft, "min_std", "start_min_std", 0.5, 0.03)
         defaults.scheduled(draft, "ent_coef", "start_ent_coef", 0.06, 0.01)
         super().choose_defaults(draft, team)
 
