@@ -71,7 +71,7 @@ def test_all_four_train_from_the_command_are_stored_and_resume_exactly(tmp_path,
     covey.train(algo, "games/climbing", out=tmp_path / "cut", callbacks=stop_at(1200), **given)
     result = covey.resume(tmp_path / "cut")
     whole, cut = last_state(tmp_path / "whole"), last_state(tmp_path / "cut")
-    assert [k for k in whole if k != "rows" and not np.array_equal(whole[k], cut[k])] == []
+    assert [k for k in whole if k != "rows" and whole[k].tobytes() != cut[k].tobytes()] == []
     assert result.settings.effective().items() >= own.items()
     assert {"baseline", "intrinsic_reward", "extra_loss"} <= result.metrics.keys()
     assert "common.train.extras.intrinsic_reward.weights.own.predictor.layers.0.weight" in whole

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -60,7 +61,9 @@ class Runner:
         if options:
             from covey.compat.xuance.configs import run_changes
 
-            job = replace(job, settings=self._amend(run_changes(mode, options)).settings)
+            # A test needs no new schedules, and so no second look at the config or its class.
+            amend = partial(resolve, job.settings.given()) if mode == "test" else self._amend
+            job = replace(job, settings=amend(run_changes(mode, options)).settings)
         if mode == "test":
             from covey.compat.xuance.testing import run_test
 

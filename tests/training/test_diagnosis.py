@@ -132,8 +132,8 @@ def test_a_run_that_is_paid_for_ever_more(tmp_path):
 
 @pytest.mark.slow
 def test_a_run_that_unlearns_a_good_start(tmp_path):
-    good = train(Cue("match"), tmp_path / "good").run_dir
-    wild = {"learning_rate": 1.0, "weight_decay": 1.0}
+    good = train(Cue("match"), tmp_path / "good", use_layer_norm=False).run_dir
+    wild = {"learning_rate": 1.0, "weight_decay": 1.0, "use_layer_norm": False}
     assert WORSE in train(Cue("match"), tmp_path / "wild", init_from=good, **wild).warnings
 
 

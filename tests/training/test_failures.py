@@ -45,7 +45,8 @@ def assert_finite_checkpoints(run):
 
 @pytest.mark.slow
 def test_a_nan_reward_stops_the_run_at_its_step(tmp_path):
-    runner = covey.get_runner("iac", Spoiled, out=tmp_path, checkpoint_seconds=0, **TINY)
+    given = TINY | {"checkpoint_seconds": 0, "test_steps": 20}  # no evaluation meets it first
+    runner = covey.get_runner("iac", Spoiled, out=tmp_path, **given)
     # One slot starts the episode, so 8 rollouts of 4 slots play 31 steps in each of 6 copies.
     with pytest.raises(covey.RunError, match=r"NaN or infinite reward.* step 186") as caught:
         runner.run()
@@ -86,7 +87,7 @@ def test_the_first_estimate_is_below_the_compiled_programs(kind, tmp_path, monke
     sizes = []
     monkeypatch.setattr(memory, "require_memory", lambda *given: sizes.append(given[-1]))
     result = train(kind, tmp_path, running_steps=60)
-    assert 0 < memory.least_bytes(result.settings, result.policy.spec) < max(sizes)
+    assert 0 < memory.least_bytes(result.settings, result.policy.policy.spec) < max(sizes)
 
 
 def flip_last_byte(path):
