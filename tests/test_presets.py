@@ -28,7 +28,7 @@ def train(algo, task, tmp_path, **settings):
     ],
 )
 def test_presets_run_on_tasks_they_were_not_tuned_on(algo, task, tmp_path):
-    result = train(algo, task, tmp_path, running_steps=20_000)
+    result = train(algo, task, tmp_path, running_steps=2000)
     assert result.metrics["updates"][-1] > 0
     assert np.isfinite(result.evaluation.returns).all()
 

@@ -20,6 +20,7 @@ from covey.storage.policy_file import Origin, read_policy, save_policy
 TASK = "python/hello:note"
 TINY = {"running_steps": 24, "parallels": 2, "horizon_size": 3, "test_episode": 2}
 TINY |= {"verbose": False, "env_workers": 0}
+TINY["step_cost"] = 1e-5  # a measured one would differ between two runs
 HELLO = """
 from pathlib import Path
 from toy_envs import Walk
