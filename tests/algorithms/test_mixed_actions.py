@@ -120,6 +120,7 @@ def test_every_part_is_learned():
 def test_a_run_starts_from_a_rule_with_mixed_actions(tmp_path):
     env = Errand((MODE_AND_AMOUNT,) * 2, nothing)
     small = {"running_steps": 500, "teacher_steps": 500, "imitation_updates": 300, "verbose": False}
+    small["n_epochs"] = 1  # nothing is paid, so updates could only wear the imitation away
     run = covey.train("ippo", env, init_from=f"{__name__}:rule", out=tmp_path / "run", **small)
     agent = run.policy.played(greedy=True).agent("agent_1")
     for cue in np.float32([[-1], [1]]):
