@@ -68,25 +68,23 @@ def test_only_a_terminal_state_stops_the_target_critics_bootstrap(terminal, targ
 def test_value_scaling_is_undone_before_the_advantage():
     learner, learned = assemble("iac", Treadmill(), parallels=1, use_advnorm=False)
     scale = Moments(*np.array([[1e6], [100], [25]], "f4"))
-    real = with_state(learned, return_moments=scale)
-    learned = with_state(real, critic=[constant(0)])
+    learned = with_state(learned, critic=[constant(0)], return_moments=scale)
 
     @jit
     def advantage_and_target(step):
         estimates, inputs, _ = learner.estimate(
             learned._replace(per_env=[step.memory]), step, jax.random.key(0)
         )
-        batch = learner.prepare(real, step, estimates, inputs)[1]
+        batch = learner.prepare(learned, step, estimates, inputs)[1]
         return batch.advantages[0, 0, 0], batch.targets[0][0, 0, 0]
 
-    # As the 31st return, 110 makes the mean 100.323 and the variance 27.315.
-    for reward, truth in ((100, [0, 0]), (110, [10, (110 - 100.323) / 27.315**0.5])):
+    for reward, truth in ((100, [0, 0]), (110, [10, 2])):
         step = one_step(Treadmill().spec, reward, terminal=True)
         np.testing.assert_allclose(advantage_and_target(step), truth, atol=1e-3)
 
 
 def test_a_new_scale_of_returns_leaves_the_values_as_they_were():
-    learner, learned = assemble("central_qv", Kitchen(), **EVERYTHING)
+    learner, learned = assemble("central_qv", Kitchen(), use_popart=True, **EVERYTHING)
     scale = Moments(*np.outer([100, 3, 4], np.ones(Kitchen().spec.n_agents)).astype("f4"))
 
     @jit

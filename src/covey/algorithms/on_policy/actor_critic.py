@@ -174,13 +174,14 @@ class ActorCritic(Algorithm):
         if self.settings.use_advnorm:
             advantages = of_advantages.standardise(advantages, self.critic.centre)
         advantages -= self.settings.optimism * jnp.minimum(advantages, 0)
-        state, scale = train.state, None
-        if old_scale is not None:
+        state, scale = train.state, old_scale and old_scale.absorb(of_returns)
+        if old_scale is not None and self.settings.use_popart:
             # Returns move as the policy improves and the discount grows.
             most = ROLLOUTS_REMEMBERED * jnp.maximum(of_returns.count, 1)
             scale = old_scale._replace(count=jnp.minimum(old_scale.count, most)).absorb(of_returns)
             critic, target = (n and rescaled(n, old_scale, scale) for n in state[:2])
-            state = state._replace(critic=critic, target=target, return_moments=scale)
+            state = state._replace(critic=critic, target=target)
+            old_scale = scale
 
         def standardised(by: Moments | None, values: Array) -> Array:
             return values if by is None else by.standardise(values)
@@ -195,13 +196,13 @@ class ActorCritic(Algorithm):
             advantages=advantages,
             actor_weights=mean_weights(acted, of_advantages.count) * parts,
             critic_inputs=inputs,
-            old_values=tuple(standardised(scale, each.value) for each in estimates),
+            old_values=tuple(standardised(old_scale, each.value) for each in estimates),
             targets=tuple(standardised(scale, each.returns) for each in estimates),
             critic_weights=mean_weights(played, of_returns.count) * parts,
         )
         spread = of_returns.variance
         explained = jnp.where(spread > 1e-12, 1 - of_errors.variance / spread, 0).mean()
-        return train._replace(state=state), batch, explained
+        return train._replace(state=state._replace(return_moments=scale)), batch, explained
 
     def judge(self, policy: Policy, batch: Batch, memory: Array) -> tuple[Array, Array, Any]:
         """The log-probability and entropy of action and message, and the action's distribution."""

@@ -56,6 +56,11 @@ class ActorCriticSettings(ValueLossSettings, MinibatchSettings, ActorSettings):
         traced=True,
     )
     use_value_norm: bool = setting(True, "Standardise the critic's targets.")
+    use_popart: bool = setting(
+        False,
+        "Standardise by recent returns only, and keep the critic's values as that scale changes.",
+        needs=switch("use_value_norm"),
+    )
     use_value_clip: bool = setting(False, "Clip the critic's change, as PPO can.")
     value_clip_range: Positive = setting(
         0.2, "The largest change.", needs=switch("use_value_clip"), traced=True
@@ -68,7 +73,7 @@ class ActorCriticSettings(ValueLossSettings, MinibatchSettings, ActorSettings):
         slots = cls.rollout_share * max(draft.running_steps**0.5, 256)
         least = int(16 * cls.rollout_share)
         defaults.choose_rollouts(draft, team, slots, defaults.power_of_two(horizon, least, 64))
-        draft.default(learning_rate=3e-3, n_minibatch=2)
+        draft.default(learning_rate=3e-3, n_minibatch=2, use_popart=True)
         if team and team.action_kind == "box":
             defaults.scheduled(draft, "ent_coef", "start_ent_coef", 0.07, 0.0005)
         if team and team.has_boxes and not draft.init_from:
