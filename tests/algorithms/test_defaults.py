@@ -1,5 +1,7 @@
 """Defaults that follow from the task and the budget, and `auto`."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import pytest
@@ -38,6 +40,7 @@ DENSE = {"step_cost": 2e-4, "reward_density": 0.9, "running_steps": 100_000}
         (team(BOUNDED), {"step_cost": 3e-3}, "masac", "3 ms"),
         (team(Box((2,))), {"step_cost": 3e-3}, "mappo", "masac cannot"),
         (team(), DENSE, "qmix", "dense"),
+        (replace(team(), state_size=3), DENSE, "vdn", "dense"),
         (team(), DENSE | {"reward_density": 0.02}, "mappo", "rare"),
         (team(), DENSE | {"running_steps": 10**7}, "mappo", "cheap"),
         (team(), DENSE | {"coordination": "message"}, "mappo", "qmix cannot"),

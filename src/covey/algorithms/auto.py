@@ -32,8 +32,10 @@ def candidates(
             yield "masac", f"actions are continuous and {replays}"
             reason = "masac cannot take this task with these settings"
         elif (slow or few) and team.action_kind == "discrete" and reward_density >= 0.5:
-            yield "qmix", f"rewards are dense and {replays}"
-            reason = "qmix cannot take this task with these settings"
+            # A mixer that reads what no agent knows can favour actions that only it could time.
+            learner = "vdn" if team.state_size else "qmix"
+            yield learner, f"rewards are dense and {replays}"
+            reason = f"{learner} cannot take this task with these settings"
         elif (slow or few) and team.action_kind == "discrete":
             reason = "rewards are rare, and PPO explores better than Q-learning does"
         elif slow:
