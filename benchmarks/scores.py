@@ -1,4 +1,4 @@
-"""What every algorithm's preset reaches.
+"""What every algorithm reaches with nothing set.
 
     python benchmarks/scores.py [spread | tiger] [--algo NAME ...]
 
