@@ -97,13 +97,11 @@ def learn(
         if np.shape(value):
             raise _refuse(
                 algorithm,
-                f"learn must give a scalar for the metric {name}, not {np.shape(value)}",
+                f"learn must give a scalar for the metric {name}, not the shape {np.shape(value)}",
             )
         if not re.fullmatch(METRIC_NAME, name) or name in RESERVED_NAMES:
-            raise _refuse(
-                algorithm,
-                f"learn gives a metric named {name!r}, which is taken or is not a plain name",
-            )
+            fault = "Covey logs itself" if name in RESERVED_NAMES else "is not a plain name"
+            raise _refuse(algorithm, f"learn gives a metric named {name!r}, which {fault}")
     if len(metrics) > MOST_METRICS:
         raise _refuse(
             algorithm, f"learn gives {len(metrics)} metrics, and the most is {MOST_METRICS}"

@@ -303,7 +303,7 @@ class Trainer:
         means = zip([*names, *self.metric_names], sums, counts, strict=False)
         metrics = row | {name: total / count for name, total, count in means if count}
         metrics |= limits.multiplier_metrics(self.settings.limits, common.train)
-        if self.settings.applies("start_greedy"):
+        if self.algorithm.exploration in ("bounded_softmax", "epsilon_greedy"):
             metrics["epsilon"] = float(common.train.policy.epsilon)
 
         def cleared(array: Any) -> Any:
