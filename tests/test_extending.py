@@ -258,7 +258,7 @@ def test_weights_in_an_estimators_function_are_refused():
         (lambda train, moved: (train, {}), "weights untouched"),
         (lambda train, moved: (moved._replace(state=jnp.ones(2)), {}), r"algorithm went from \(\)"),
         (lambda train, moved: (moved, {"gap": jnp.ones(2)}), "scalar for the metric gap"),
-        (lambda train, moved: (moved, {"return": 1.0}), "named 'return', which is taken"),
+        (lambda train, moved: (moved, {"return": 1.0}), "named 'return', which Covey logs"),
     ],
 )
 def test_a_faulty_algorithm_is_named(learn, message, tmp_path):

@@ -69,6 +69,7 @@ _TASKS = (
     _disguised("two_stoves", TUNING, "games/two_stoves", 300_000, 256, 0.07),
     _simulator("batteries", TUNING),
     _simulator("pressure", TUNING),
+    _simulator("inventory", TUNING),
     Task(
         *("python_batteries", TUNING, "python", "python/suite.example:Batteries", 300_000, 2000),
         rule="suite.example:rule",
@@ -80,7 +81,6 @@ _TASKS = (
     _disguised("smax_5m_vs_6m", HELD_BACK, "smax/5m_vs_6m", 1_000_000, 256, 0.19),
     _disguised("warehouse", HELD_BACK, "rware/rware-tiny-4ag-v2", 2_000_000, 64, 55.0),
     _disguised("dec_tiger", HELD_BACK, "games/dec_tiger", 500_000, 10_000, 2.9),
-    _simulator("inventory", HELD_BACK),
     _simulator("traffic", HELD_BACK),
     _mujoco("hopper", HELD_BACK, "Hopper", "3x1", 20),
     Task("pursuit", HELD_BACK, "python", "pettingzoo/sisl/pursuit-v6", 30_000, 10),
