@@ -37,7 +37,7 @@ COMMON = {
 }
 SETTINGS = {
     # Rounding soon changes a sampled action, so the runs can be compared only once they level off.
-    "iac": {"running_steps": 160_000, "gae_lambda": 0.3, "n_epochs": 1, "n_minibatch": 1},
+    "iac": {"running_steps": 160_000, "gae_lambda": 0.9, "n_epochs": 1, "n_minibatch": 1},
     "iql": {
         "running_steps": 40_000,
         "replay": True,
