@@ -8,7 +8,7 @@ from covey.core.spec import TeamSpec
 
 FEW_STEPS, FEW_EPISODES = 500_000, 1000
 WIDE = 2048
-"""A central critic that reads more numbers than this learns too slowly."""
+"""The most numbers that `auto` lets a central critic read, since its cost grows with them."""
 
 
 def candidates(

@@ -237,7 +237,7 @@ class ActorCritic(Algorithm):
         if self.spec.team.has_boxes:
             # Far past a bound all samples are clipped alike, so no reward could bring it back.
             penalty = OVERSHOOT_WEIGHT * policy.overshoot(choices.mode())
-            # Even at a bound half of them are, so exploring means keeping away from it.
+            # At a bound half the samples are still clipped, so exploring means keeping away.
             penalty += settings.ent_coef * settings.centre_coef * policy.off_centre(choices.mode())
             loss += (batch.actor_weights * penalty).sum()
         return loss, means
